@@ -22,7 +22,10 @@ def log_hidden(flow: Flow, denial: Evaluation) -> None:
     reported, agent, name = flow.plan.reported_hidden, flow.caller.agent, denial.action.name
     if (agent, name) not in reported and len(reported) < _MAX_LOGGED:
         reported.add((agent, name))
-        line = f"The tool '{name}' is hidden from agent '{agent}': {denial.decision.explanation()}"
+        why = denial.decision.explanation()
+        if flow.facts.history:  # A message may quote a remembered secret.
+            why = ", ".join(each["code"] for each in denial.decision.reasons)
+        line = f"The tool '{name}' is hidden from agent '{agent}': {why}"
         log.warning("%s", " ".join(flow.plan.audit.scrubber.text(line).split()))
 
 

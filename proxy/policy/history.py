@@ -46,9 +46,9 @@ class Entry(NamedTuple):
     weight: int = 1
     outcome: CallOutcome = "unknown"
     fingerprint: str = ""
-    """A digest of the tool and its arguments, by which a repeat finds the call that it repeats."""
+    """For a call, a digest by which its repeat finds it. For a call's step, the response that proposed it."""
     remembered: JsonObject | None = None
-    """The members `arguments`, `result` and `omitted` that the call has in the policy input."""
+    """For a call, its `arguments`, `result` and `omitted`. For a response's step, its calls to each tool."""
 
     def packed(self) -> bytes:
         return json_text.dump(list(self))
@@ -110,6 +110,37 @@ def summary(entries: Entries, of_conversation: JsonObject) -> JsonObject:
         "steps": max(count(entries, "step"), of_conversation["steps"]),
         "failures": max(count(entries, "failure"), of_conversation["failures"]),
     }
+
+
+def step_of_response(tools: Iterable[str], now: float) -> Entry:
+    """Returns the step of a model's response that proposes one call for each of these names."""
+    return Entry("step", now, remembered=dict(Counter(tools)))
+
+
+def step_of_call(entries: Entries, call_id: str, tool: str, proposed_by: str, now: float) -> Entry:
+    """Returns a call's step, which weighs nothing if it is part of the step of the response that proposed it.
+
+    A proposal covers one execution. Otherwise a product could loop for ever on one proposal.
+    """
+    response = entries.get(f"step:{proposed_by}")
+    proposed = (response.remembered or {}).get(tool, 0) if response else 0
+    executed = proposed and sum(
+        (each.kind, each.tool, each.fingerprint) == ("step", tool, proposed_by) and key != f"step:{call_id}"
+        for key, each in entries.items()
+    )
+    return Entry("step", now, tool, weight=int(executed >= proposed), fingerprint=proposed_by)
+
+
+def keys_of_call(call_id: str, step: Entry | None) -> set[str]:
+    """Returns the keys of the entries that stand for one call, which policy must not see as earlier ones."""
+    proposal = [f"step:{step.fingerprint}"] if step and not step.weight else []
+    return {f"call:{call_id}", f"step:{call_id}", *proposal}
+
+
+def keys_of_repeated(entries: Entries, fingerprint: str) -> set[str]:
+    """Returns the keys of the latest call with this fingerprint, since a repeat is that very call."""
+    same = [key.removeprefix("call:") for key, each in calls_in(entries) if each.fingerprint == fingerprint]
+    return keys_of_call(same[-1], entries.get(f"step:{same[-1]}")) if same else set()
 
 
 def remembered(member: Literal["arguments", "result"], value: Any, paths: Sequence[str]) -> JsonObject:

@@ -13,7 +13,7 @@ from proxy.core.request import ModelRequest, PassthroughRequest
 from proxy.detection.fields import FieldRule, Fields
 from proxy.detection.scrubber import REDACTED
 from proxy.errors import ProxyError
-from proxy.reporting.reasons import offer_fields, proposal_field, violation_field
+from proxy.reporting.reasons import hidden_field, offer_fields, proposal_field, violation_field
 from proxy.reporting.scrubbing import MAX_ARGUMENT_BYTES
 from proxy.reporting.secret_arguments import recorded_error, recorded_result
 
@@ -39,7 +39,7 @@ def add_ending(flow: Flow, outcome: Outcome, record: Record) -> None:
         untrusted["tools_offered"] = decisions.listed
     if decisions.hidden:
         untrusted["tools_hidden"] = [
-            {"name": name, "reasons": each.decision.reasons} for name, each in decisions.hidden.items()
+            hidden_field(flow, name, each.decision) for name, each in decisions.hidden.items()
         ]
     if isinstance(flow.attempt, ToolAttempt):
         _add_tool(flow, flow.attempt, outcome, record)
@@ -69,7 +69,7 @@ def _add_model(flow: Flow, request: ModelRequest, attempt: ModelAttempt | None, 
     if (attempt or request).upstream is not request.mount:
         trusted["mount"] = request.mount.name
     if decisions.offers:
-        untrusted |= offer_fields(decisions.offers.values())
+        untrusted |= offer_fields(flow, decisions.offers.values())
     if attempt and attempt.proposals:
         untrusted["proposals"] = [proposal_field(flow, each) for each in attempt.proposals]
     if decisions.route or decisions.attempts:

@@ -9,6 +9,7 @@ from proxy.core.decisions import DryRunViolation, Evaluation
 from proxy.core.flow import Flow
 from proxy.detection import sensitive
 from proxy.detection.scrubber import REDACTED
+from proxy.policy.decision import Decision
 from proxy.policy.inputs import Action, with_context
 from proxy.reporting.scrubbing import MAX_ARGUMENT_BYTES
 from proxy.reporting.secret_arguments import marks_of, recorded_history, recorded_message
@@ -37,14 +38,17 @@ def policy_field(flow: Flow, evaluation: Evaluation) -> JsonObject:
     return {"input": subject | {"user": user | shown, "action": action}, **field}
 
 
-def offer_fields(offers: Collection[Evaluation]) -> JsonObject:
+def offer_fields(flow: Flow, offers: Collection[Evaluation]) -> JsonObject:
     decisions = [(each.action.name, each.original_decision) for each in offers]
     return {
         "tools_offered": [name for name, decision in decisions if decision.allow],
-        "tools_hidden": [
-            {"name": name, "reasons": decision.reasons} for name, decision in decisions if not decision.allow
-        ],
+        "tools_hidden": [hidden_field(flow, name, each) for name, each in decisions if not each.allow],
     }
+
+
+def hidden_field(flow: Flow, name: str, denial: Decision) -> JsonObject:
+    reasons = denial.reasons  # An offer has no arguments, so only a history has secrets to quote.
+    return {"name": name, "reasons": _reasons(flow, reasons, None) if flow.facts.history else reasons}
 
 
 def proposal_field(flow: Flow, evaluation: Evaluation) -> JsonObject:

@@ -45,6 +45,16 @@ deny contains {"code": "AFTER_HR"} if {
 	tool in {"crm.hr", "files.hr", "stock"}
 }
 
+deny contains sprintf("The lookup gave %v.", [call.result]) if {
+	input.action.name == "crm.quoted"
+	some call in input.context.history
+}
+
+confirm_reasons contains sprintf("The lookup gave %v.", [call.result]) if {
+	input.action.name == "crm.held"
+	some call in input.context.history
+}
+
 deny contains {"code": "ONLY_ONCE"} if {
 	input.action.name == "crm.once"
 	some call in input.context.history
@@ -73,7 +83,7 @@ def configuration(url, **sections):
             "look": read | {"remember": remember, "sensitive": ["pin"], "result_fields": {"pay": "hide"}},
             "cached": read | {"remember": {"arguments": ["order"]}, "cache": "1m"},
             "hr": read,
-            **{name: {} for name in ("cancel", "pay", "mail", "once")},
+            **{name: {} for name in ("cancel", "pay", "mail", "once", "quoted")},
         },
         policy={"bundle": configuration.bundle, "timeout": "20s"},
         idempotency={"duplicate_window": "0s"},
@@ -205,6 +215,24 @@ def test_the_counts_reach_the_endpoints_and_survive_a_compaction(stored, upstrea
     assert stored.post("/crm/mail", {}, headers).reasons == ["AFTER_HR"]
     # What a conversation claims never enters the list, on which a rule may grant.
     assert [each["tool"] for each in context_of(stored, headers)["history"]] == ["crm.look"] * 2
+
+
+@pytest.mark.parametrize("has_session", [False, True])
+def test_a_proposal_covers_one_execution_and_each_further_one_is_a_step(stored, upstream, user, has_session):
+    headers = user | ({"X-Sidegate-Session": "s"} if has_session else {})
+    propose(stored, upstream, [("crm_look", {"order": "A"})], headers)
+    at_once(6, lambda: stored.post("/crm/look", {"order": "A"}, headers))
+    assert context_of(stored, headers)["steps"] == 6
+
+
+def test_a_secret_that_a_rule_quotes_from_the_history_is_not_recorded(sidecar, upstream, user):
+    API.call(sidecar, "look", {"order": "A-1"}, user)
+    (reason,) = sidecar.record(sidecar.post("/crm/quoted", {}, user))["policy"]["reasons"]
+    assert "工行 A-1" in reason["message"]
+    assert sidecar.record(sidecar.get("/tools", user))["tools_hidden"]
+    assert sidecar.post("/crm/held", {}, user).code == "APPROVAL_PENDING"
+    shown = json.dumps(endpoints.pending(sidecar, user["X-Sidegate-User"]))
+    assert ("The lookup gave" in shown, "canary-p" in shown + sidecar.everything_written()) == (True, False)
 
 
 def test_remembered_values_are_masked_in_the_log_and_erased_with_the_user(stored, upstream, user):

@@ -6,6 +6,7 @@ that come together the second is decided with the first in view.
 
 import asyncio
 import time
+from collections.abc import Sequence, Set
 from contextlib import suppress
 from typing import Self
 
@@ -43,12 +44,14 @@ class _State:
     session: Session
     shown: history.Entries = history.NO_ENTRIES
     """What a model request shows that the history lacks."""
-    left_out: frozenset[str] = frozenset()
+    left_out: Set[str] = frozenset()
     """The keys of the entries that stand for this very call, which policy must not see as earlier ones."""
     context: JsonObject | None = None
     """The members for policy, kept while the entries stay the same."""
     call: Entry | None = None
     """The entry of this request's own call, as it is stored."""
+    proposed: Sequence[str] = ()
+    """The tool of each call that the model's response has given to the product so far."""
     was_executed = False
     """Whether any attempt reached the tool."""
     read_attempt: Attempt | None = None
@@ -76,7 +79,7 @@ class HistoryFeature(Feature):
                 entries = state.session.entries
                 state.shown = conversations.entries_shown_by(request, flow.plan.catalog, entries, time.time())
 
-    async def on_approved(self, flow: Flow, request: ToolRequest) -> None:
+    async def on_waited(self, flow: Flow) -> None:
         await self._load(flow)
 
     async def _load(self, flow: Flow) -> _State:
@@ -96,7 +99,8 @@ class HistoryFeature(Feature):
             entries = {**state.session.entries, **state.shown}
             earlier = {key: each for key, each in entries.items() if key not in state.left_out}
             summary = history.summary(earlier, flow.decisions.subject["context"])
-            state.context = summary | {"history": history.as_input(earlier)}
+            flow.facts.history = history.as_input(earlier)
+            state.context = summary | {"history": flow.facts.history}
         # The list is long, and a request may offer hundreds of tools, so it goes only where it is read.
         if self._engine.may_read("history", action) or (
             self._has_no_reader and _stage_of(action) == "execute"
@@ -107,34 +111,29 @@ class HistoryFeature(Feature):
     # Tool calls
 
     async def around_decision(self, flow: Flow, query: Query, proceed: Decide) -> Evaluation:
-        action, state = query.action, flow.state.get(_State)
-        if state is None or not state.session.is_kept or query.purpose == "preview":
+        state, is_call = flow.state.get(_State), _stage_of(query.action) == "execute"
+        if not (is_call and state and state.session.is_kept) or query.purpose == "preview":
             return await proceed(query)
-        if action.tool and _stage_of(action) == "execute":
-            return await self._decide_on_call(flow, state, query, proceed)
-        if query.purpose == "approved":  # A proposal has waited, while the session may have gone on.
-            await state.session.load()
-            state.context = None
-        return await proceed(query)
+        return await self._decide_on_call(flow, state, query, proceed)
 
     async def _decide_on_call(self, flow: Flow, state: _State, query: Query, proceed: Decide) -> Evaluation:
         session, tool, details = state.session, query.action.tool, query.action.details or {}
         assert tool is not None
-        own_key, own_step = f"call:{flow.id}", f"step:{flow.facts.proposed_by or flow.id}"
         identity = fingerprint(tool.key, details["arguments"])[:16]
-        state.left_out, state.context = frozenset({own_key, own_step}), None
         if query.purpose == "send" and await _is_repeat(flow, session):
-            same = [key for key, each in history.calls_in(session.entries) if each.fingerprint == identity]
-            state.left_out |= set(same[-1:])
+            state.left_out, state.context = history.keys_of_repeated(session.entries, identity), None
             return await proceed(query)
+        step = _own_step(flow, state, tool)
         evaluation = await proceed(query)
         if evaluation.lets_go_on(query.purpose):
             paths, seen = tool.settings.remember.arguments if tool.settings.remember else (), session.entries
             remembered = history.remembered("arguments", details["arguments"], paths) or None
-            state.call = Entry("call", time.time(), tool.name, fingerprint=identity, remembered=remembered)
-            await session.put_and_load(_entries_of_call(flow, state.call))
+            state.call = Entry("call", step.time, tool.name, fingerprint=identity, remembered=remembered)
+            await session.put_and_load({f"call:{flow.id}": state.call, f"step:{flow.id}": step})
+            # Another call has come in between, so policy is asked again with that one in view.
             if session.is_unknown or session.entries.keys() - seen.keys() - state.left_out:
-                state.context = None
+                if (present := _own_step(flow, state, tool)).weight != step.weight:
+                    await session.put({f"step:{flow.id}": present})
                 evaluation = await proceed(query)
         if not evaluation.lets_go_on(query.purpose) and state.call:
             await asyncio.shield(_withdraw(flow, state))
@@ -195,10 +194,12 @@ class HistoryFeature(Feature):
         if tool is None or output_tools.is_output(tool):
             return
         kind: history.Kind = "used" if conversations.is_run_by_the_product(tool, catalog) else "proposed"
-        put = {f"{kind}:{name}": Entry(kind, now, name) for name in conversations.names_of(tool, catalog)}
+        state, names = flow.state[_State], conversations.names_of(tool, catalog)
+        put = {f"{kind}:{name}": Entry(kind, now, name) for name in names}
         if attempt.request.format.purpose == "generate":  # A stored response may be read many times.
-            put[f"step:{flow.id}"] = Entry("step", now)
-        await flow.state[_State].session.put(put)
+            state.proposed = [*state.proposed, *(names if kind == "proposed" else ())]
+            put[f"step:{flow.id}"] = history.step_of_response(state.proposed, now)
+        await state.session.put(put)
 
 
 def _stage_of(action: Action) -> str | None:
@@ -213,16 +214,18 @@ async def _is_repeat(flow: Flow, session: Session) -> bool:
         return False
 
 
-def _entries_of_call(flow: Flow, call: Entry) -> dict[str, Entry]:
-    """Returns a call's entry. A call that no model proposed is a step of its own."""
-    step = {} if flow.facts.proposed_by else {f"step:{flow.id}": Entry("step", call.time)}
-    return {f"call:{flow.id}": call, **step}
+def _own_step(flow: Flow, state: _State, tool: Tool) -> Entry:
+    """Returns the step of this request's call, and hides the call's own entries from policy."""
+    step = history.step_of_call(
+        state.session.entries, flow.id, tool.name, flow.facts.proposed_by, time.time()
+    )
+    state.left_out, state.context = history.keys_of_call(flow.id, step), None
+    return step
 
 
 def _withdraw(flow: Flow, state: _State) -> asyncio.Future[bool]:
-    assert state.call is not None
-    keys, state.call = list(_entries_of_call(flow, state.call)), None
-    return state.session.change_soon(Change({}, keys))
+    state.call = None
+    return state.session.change_soon(Change({}, [f"call:{flow.id}", f"step:{flow.id}"]))
 
 
 def _end_call(flow: Flow, state: _State, outcome: CallOutcome, of_result: JsonObject) -> asyncio.Future[bool]:

@@ -111,11 +111,10 @@ def shown_by(
     return found
 
 
-def of_proposal(tool: Tool, catalog: Catalog, now: float, call_id: str) -> Entries:
-    """Returns the entries for a call that a model's response gives to the product."""
+def of_proposal(tool: Tool, catalog: Catalog, now: float) -> Entries:
+    """Returns the entries for a call that a model's response gives to the product, without its step."""
     kind: Kind = "proposed" if any(each.server for each in (tool, *catalog.behind_a_prefix(tool))) else "used"
-    named = {f"{kind}:{name}": Entry(kind, now, name) for name in _names_of(tool, catalog)}
-    return named | {f"step:{call_id}": Entry("step", now)}
+    return {f"{kind}:{name}": Entry(kind, now, name) for name in _names_of(tool, catalog)}
 
 
 def _names_of(tool: Tool, catalog: Catalog) -> set[str]:

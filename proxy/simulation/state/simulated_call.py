@@ -42,6 +42,8 @@ class SimulatedCall:
         self._is_repeat = calls.is_repeat(record) or bool(state.approvals.get(record.get("approval_id"), now))
         self._own_labels = self._labels_of(used) if state.labels.given else {}
         self.labels = self._read_labels() if state.labels.given else {}
+        self._step = Entry("step", now)
+        self._proposed: list[str] = []
         self._past = self._read_history() if state.keeps_history else Past({}, {}, {})
         self._added: Added = []
         self._sent: tuple[Tool | None, Entry | None, str] | None = None
@@ -69,12 +71,12 @@ class SimulatedCall:
             past = past.with_unsure(self._state.histories.read(other, self._now), _ONLY_SOME_NAMED)
         if self._is_to_a_model:
             return past._replace(entries={**past.entries, **self._entries_shown(past)})
-        # A call is not its own earlier step, and a repeat is the very call that it repeats.
-        left_out = [f"step:{self._record.get('proposed_by')}"]
         if self._is_repeat:
-            same = (key for key, x in history.calls_in(past.entries) if x.fingerprint == self._fingerprint)
-            left_out += list(same)[-1:]
-        return past.without(set(left_out))
+            return past.without(history.keys_of_repeated(past.entries, self._fingerprint))
+        name = self._record["policy"]["input"].get("action", {}).get("name", "")
+        tool, proposed_by = self._state.catalog.named(name).name, self._record.get("proposed_by", "")
+        self._step = history.step_of_call(past.entries, self._id, tool, proposed_by, self._now)
+        return past.without(history.keys_of_call(self._id, self._step))
 
     @property
     def _fingerprint(self) -> str:
@@ -202,8 +204,7 @@ class SimulatedCall:
             vague = f"an argument that '{tool.name}' remembers was masked or not recorded"
         remembered = history.remembered("arguments", arguments, paths) or None
         entry = Entry("call", self._now, tool.name, fingerprint=self._fingerprint, remembered=remembered)
-        step = {} if self._record.get("proposed_by") else {f"step:{self._id}": Entry("step", self._now)}
-        self._write({f"call:{self._id}": entry, **step}, doubt, vague)
+        self._write({f"call:{self._id}": entry, f"step:{self._id}": self._step}, doubt, vague)
         return entry
 
     def _write(self, put: history.Entries, doubt: str, vague: str = "") -> None:
@@ -216,7 +217,10 @@ class SimulatedCall:
         state.totals.add(claims, "propose", self._now, doubt)
         state.labels.add_to_proposals(self._id, self.labels, self._now)
         if state.keeps_history and action.tool and not output_tools.is_output(action.tool):
-            self._write(histories.of_proposal(action.tool, state.catalog, self._now, self._id), doubt)
+            named = histories.of_proposal(action.tool, state.catalog, self._now)
+            self._proposed += [each.tool for each in named.values() if each.kind == "proposed"]
+            step = history.step_of_response(self._proposed, self._now)
+            self._write({**named, f"step:{self._id}": step}, doubt)
 
     def end(self) -> None:
         """Notes how the call ended."""
@@ -259,8 +263,8 @@ class SimulatedCall:
                 vague = f"a result that '{tool.name}' remembers was masked or not recorded"
             remembered = remembered | (result or {})
         put = {f"call:{self._id}": entry._replace(outcome=ending.outcome, remembered=remembered or None)}
-        if ending.has_reached is None and not self._record.get("proposed_by"):
-            put[f"step:{self._id}"] = Entry("step", entry.time)
+        if ending.has_reached is None:
+            put[f"step:{self._id}"] = self._step
         self._write(put, doubt, vague)
         if ending.outcome != "ok":
             self._write({f"failure:{self._id}": Entry("failure", entry.time)}, doubt or never_made)
