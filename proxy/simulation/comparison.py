@@ -101,10 +101,15 @@ class Comparison:
         if (own := recorded_decisions.of_call(record)) is None:
             return self._of_unmatched(record)
         sides = self._sides_of(record, now)
+        # The response is decided on what the call itself saw, so before the call changes the state.
+        response = recorded_decisions.of_response(own)
+        of_response = await self._decide(response, sides, [False, False]) if response else []
         before, after = await self._decide(own, sides, [True, True])
         found, is_observed = [self._difference(own, before, after)], [each.is_observed for each in sides]
         # A model that is not called is offered nothing, and proposes nothing.
         goes_on = [all(is_observed) or each.outcome != "refused" for each in (before, after)]
+        if response and "refused" not in (before.outcome, after.outcome):
+            found.append(self._difference(response, *of_response))
         for each in recorded_decisions.of_tools(record):
             if all(goes_on) and (with_offers or each.stage == "propose"):
                 found.append(self._difference(each, *await self._decide(each, sides, goes_on)))
@@ -142,7 +147,9 @@ class Comparison:
             await simulator.verdict(original, call, is_redacted=self._is_redacted, is_untrusted=is_untrusted)
             for simulator, call, is_untrusted, _ in sides
         ]
-        if original.stage != "offer":
+        if original.response_flags:
+            _drop_settled_doubt(recorded_decisions.of_call(original.record) or original, verdicts)
+        elif original.stage != "offer":
             _drop_settled_doubt(original, verdicts)
             self._check_totals(original, verdicts[0])
             for side, verdict in compress(zip(sides, verdicts, strict=True), counts):

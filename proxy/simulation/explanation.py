@@ -10,7 +10,7 @@ from proxy.audit.log import terms
 from proxy.policy import confirmations, history
 from proxy.simulation import hypothetical, recorded_decisions, timeline
 from proxy.simulation.hypothetical import HypotheticalCall
-from proxy.simulation.simulator import Simulator, Verdict
+from proxy.simulation.simulator import RESPONSE, Simulator, Verdict
 from proxy.simulation.state.simulated_call import SimulatedCall
 
 _PARTS = ("user", "agent", "context", "action", "policy")
@@ -53,7 +53,8 @@ async def of_record(simulator: Simulator, record: JsonObject) -> JsonObject:
     decisions = []
     call = recorded_decisions.of_call(record)
     simulated = _as_it_began(simulator, record) if call else None
-    for original in [call, *recorded_decisions.of_tools(record)] if call else ():
+    others = [recorded_decisions.of_response(call), *recorded_decisions.of_tools(record)] if call else []
+    for original in filter(None, [call, *others]):
         assert simulated is not None
         now = await simulator.verdict(original, simulated)
         if original.stage != "offer" or "refused" in (original.outcome, now.outcome):
@@ -61,7 +62,8 @@ async def of_record(simulator: Simulator, record: JsonObject) -> JsonObject:
             given |= {"context": original.context, "action": original.action}
             reasons = original.recorded["reasons"] + (_outside_policy(record) if original is call else [])
             verdict = "refused" if reasons else original.outcome
-            then = _described(original.stage, original.action["name"], verdict, reasons, given)
+            stage = RESPONSE if original.response_flags else original.stage
+            then = _described(stage, original.action["name"], verdict, reasons, given)
             then |= _approval(original.recorded.get("confirm_reasons", ()), given, is_held=verdict == "held")
             if sources := _label_sources(record):
                 then["label_sources"] = sources
@@ -91,13 +93,13 @@ def _label_sources(record: JsonObject) -> list[str]:
 
 def _outside_policy(record: JsonObject) -> list[JsonObject]:
     """Returns the reasons why a call that policy allowed was refused, or would have been."""
-    if record.get("outcome") == "refused" and record["policy"]["allow"] and record["code"] != terms.PENDING:
+    is_allowed = record["policy"]["allow"] and record.get("response_policy", {}).get("allow", True)
+    if record.get("outcome") == "refused" and is_allowed and record["code"] != terms.PENDING:
         part = "limit" if record["status"] == 429 else "action"
         return [{"part": part, "code": record["code"], "message": record["message"]}]
     observed = (each for each in record.get("observed", ()) if each["would"] == "refuse")
-    return [
-        reason for each in observed for reason in each["reasons"] if reason not in record["policy"]["reasons"]
-    ]
+    of_policy = [*record["policy"]["reasons"], *record.get("response_policy", {}).get("reasons", ())]
+    return [reason for each in observed for reason in each["reasons"] if reason not in of_policy]
 
 
 def _of_verdict(verdict: Verdict) -> JsonObject:

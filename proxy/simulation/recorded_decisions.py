@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from adapters.json_text import JsonObject
@@ -29,6 +29,12 @@ class RecordedDecision:
     """`offer`, `propose` or `execute` for a tool, and otherwise `model` or `request`."""
 
     @property
+    def response_flags(self) -> list[str]:
+        """The flags of the answer or the result that the decision is about. Other decisions have none."""
+        flags: list[str] = self.action.get("response_flags", [])
+        return flags
+
+    @property
     def subject(self) -> JsonObject:
         """The recorded policy input, which has the user, the agent and the context."""
         subject: JsonObject = self.record["policy"]["input"]
@@ -38,6 +44,8 @@ class RecordedDecision:
     def context(self) -> JsonObject:
         """The `input.context` that this decision saw. A proposal has totals and flags of its own."""
         context: JsonObject = self.subject["context"]
+        if self.response_flags:
+            return context | {"flags": list(dict.fromkeys([*context["flags"], *self.response_flags]))}
         if self.stage not in ("offer", "propose"):
             return context
         own = {name: self.recorded[name] for name in ("totals", "flags") if name in self.recorded}
@@ -61,6 +69,14 @@ def of_call(record: JsonObject) -> RecordedDecision | None:
     action = policy["input"]["action"]
     # For invalid arguments, policy was asked only whether the caller may see the tool.
     return RecordedDecision(record, action, policy, "execute" if action["kind"] == "tool" else action["kind"])
+
+
+def of_response(call: RecordedDecision) -> RecordedDecision | None:
+    """Returns the decision on the call's answer or result, or None if no guardrail raised a flag for it."""
+    if not (given := call.record.get("response_policy")):
+        return None
+    recorded = {"allow": given["allow"], "reasons": given["reasons"]}  # A response cannot be held.
+    return replace(call, action=call.action | {"response_flags": given["flags"]}, recorded=recorded)
 
 
 def of_tools(record: JsonObject) -> Iterator[RecordedDecision]:

@@ -35,6 +35,8 @@ from proxy.tools import arguments, output_tools
 from proxy.tools.catalog import Catalog
 
 UNTRUSTED = "untrusted"
+RESPONSE = "response"
+"""The stage of a verdict on an answer or a result."""
 NOT_VALIDATED = "the arguments cannot be validated"
 ABOUT_THE_GRANT = frozenset(
     {"MODEL_NOT_GRANTED", "TOOL_NOT_GRANTED", "TOOL_DENIED", "TOOL_DISABLED", "AGENT_LEVEL_TOO_LOW"}
@@ -80,7 +82,7 @@ class Verdict:
 
     @property
     def outcome(self) -> Outcome:
-        is_held = self.decision.confirm and self.stage != "offer"
+        is_held = self.decision.confirm and self.stage not in ("offer", RESPONSE)
         return "refused" if not self.decision.allow else "held" if is_held else "allowed"
 
     @property
@@ -188,6 +190,8 @@ class Simulator:
     ) -> Verdict:
         """Asks policy about an action, with what it sees of earlier calls."""
         claims, denial = [], None
+        if flags := original.response_flags:
+            action = replace(action, details={**(action.details or {}), "response_flags": flags})
         try:
             claims = call.claims(user, action, lost)
         except InvalidAmount as fault:
@@ -261,6 +265,8 @@ class Simulator:
         if decision.confirm and not action.tool:
             decision = decision.unconfirmable()
         stage = (action.details or {}).get("stage", action.kind if stage == "execute" else stage)
+        if "response_flags" in (action.details or {}):
+            stage = RESPONSE
         return Verdict(decision, stage, action.name, subject | {"action": action.as_input()}, action=action)
 
     @cached_property

@@ -13,7 +13,7 @@ from tests.support.classifiers import ALL, HARM, HARM_IN_CHINESE
 from tests.support.endpoints import someone
 from tests.support.model_responses import Reply
 from tests.support.programs import eventually, program
-from tests.support.sidecar import CHAT, MESSAGES, base_configuration, prompt, read_until
+from tests.support.sidecar import CHAT, MESSAGES, base_configuration, command, merged, prompt, read_until
 from tests.support.upstream import TIMEOUT, Upstream
 
 EMAIL, PHONE, CARD = "canary@example.org", "13800138000", "4539000177283068"
@@ -507,6 +507,32 @@ def test_a_server_without_the_stock_rule_does_not_let_a_flag_pass(start, upstrea
         upstream.replies(HARM)
         asked = [sidecar.post(CHAT, prompt(messages=[{"role": "user", "content": x}])) for x in (HARM, "Hi")]
     assert ([each.code for each in asked], len(upstream.received)) == (["POLICY_UNAVAILABLE"] * 2, 1)
+
+
+def test_explain_and_replay_cover_the_decision_on_a_response(start, upstream, classifiers, tmp_path):
+    def sidegate(*arguments):
+        return json.loads(command("policy", *arguments, "--json", cwd=tmp_path).stdout)
+
+    safety = classifiers.webhook(check=ALL, refuse=["violence"])
+    config = base_configuration(upstream.url, guardrails={"safety": safety})
+    sidecar = start(config)
+    upstream.replies(HARM)
+    withheld = sidecar.record(sidecar.post(CHAT, prompt()))
+    upstream.sends(b'{"news": "election"}')
+    assert sidecar.record(sidecar.get("/crm/orders/1"))["outcome"] == "ok"
+
+    decisions = sidegate("explain", withheld["request_id"])["decisions"]
+    assert [(each["stage"], each["verdict"], each["now"]["verdict"]) for each in decisions] == [
+        ("model", "allowed", "allowed"),
+        ("response", "refused", "refused"),
+    ]
+    candidate = merged(config, {"guardrails": {"safety": {"refuse": ["涉政"]}}})
+    (tmp_path / "candidate.yaml").write_text(json.dumps(candidate))
+    groups = sidegate("replay", "--against", "candidate.yaml")["groups"]
+    assert [(each["change"], each["stage"], each["name"], each["why"]) for each in groups] == [
+        ("refused", "response", "crm.get_order", ["GUARDRAIL_FLAGGED"]),
+        ("allowed", "response", "small", ["GUARDRAIL_FLAGGED"]),
+    ]
 
 
 def test_observe_mode_records_what_a_guardrail_would_refuse(sidecar, upstream, classifiers):

@@ -12,6 +12,7 @@ const STAGES = {
   offer: "The offer of",
   propose: "The model's call to",
   execute: "The call to",
+  response: "The response of",
 };
 const PARTS = {
   user: "User",

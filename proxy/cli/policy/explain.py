@@ -24,6 +24,7 @@ _STAGES = {
     "offer": "The offer of",
     "propose": "The model's call to",
     "execute": "The call to",
+    "response": "The response of",
 }
 
 

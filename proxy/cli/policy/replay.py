@@ -30,7 +30,13 @@ _TITLES = {
     "offered": "Newly shown to a model",
     "unjudged": "Cannot be judged",
 }
-_VERBS = {"model": "asks", "offer": "offers", "propose": "is told by a model to call", "execute": "calls"}
+_VERBS = {
+    "model": "asks",
+    "offer": "offers",
+    "propose": "is told by a model to call",
+    "execute": "calls",
+    "response": "gets the response of",
+}
 _SHOWN_OF_ARGUMENTS = 100
 
 
