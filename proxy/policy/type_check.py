@@ -15,7 +15,7 @@ from proxy.policy.decision import PolicyError
 INPUT_SCHEMA = Path(__file__).with_name("input.schema.json")
 
 
-def check(folder: Path, files: Files, config: Config | None = None) -> list[str]:
+def check(folder: Path, files: Files, config: Config | None) -> list[str]:
     """Raises PolicyError for rules that could not apply, and returns a warning for each that may not.
 
     `folder` names their source in the messages. `config` has the tools, totals, labels and flags.

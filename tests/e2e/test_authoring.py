@@ -146,6 +146,34 @@ def test_a_misspelt_field_fails_the_three_commands_and_still_serves(project, sta
     assert start(None).get("/crm/orders/7").status == 200
 
 
+def test_the_three_commands_know_the_configurations_tools(project):
+    guide = (ROOT / "docs/guides/policy.md").read_text()
+    rules, config = (re.findall(rf"```{kind}\n(.*?)```", guide, re.DOTALL)[0] for kind in ("rego", "yaml"))
+    unknown = 'confirm if input.action.name == "crm.close_account"\n'
+    write(project, {"sidegate.yaml": config, "my-policies/refunds.rego": rules + unknown})
+    done = command("check", cwd=project)
+    assert done.returncode == 0
+    assert "warning: my-policies/refunds.rego:10: `crm.close_account` is not declared" in done.stderr
+
+    write(project, {"my-policies/refunds.rego": rules.replace(".amount", ".amout")})
+    for arguments in (["check"], ["policy", "test"], ["policy", "build", "my-policies"]):
+        assert f"```text\n{refusal(*arguments, cwd=project)}```" in guide
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [(configuration(), "names other rules"), ("limts: []", "does not load")],
+    ids=["other", "broken"],
+)
+def test_a_folder_is_built_without_a_configuration_that_is_not_its_own(project, config, cause):
+    rules = 'package sidegate\nconfirm if input.action.name == "crm.refnd"'
+    write(project, {"sidegate.yaml": config, "other/a.rego": rules})
+    build = ["policy", "build", "other", "--target", "server"]
+    done = command(*build, cwd=project)
+    assert (done.returncode, f"warning: sidegate.yaml {cause}" in done.stderr) == (0, True)
+    assert "did you mean" in refusal(*build, "--config", "sidegate.yaml", cwd=project)
+
+
 def test_check_warns_of_a_bad_candidate_and_names_the_observed(project):
     live = configuration(policy={"shadow": "next.yaml"}, agents={"new": {"key": "sg-new", "mode": "observe"}})
     candidate = configuration(admin={"token": "${UNSET_TOKEN}"})

@@ -13,13 +13,14 @@ from pathlib import Path
 from typing import get_args
 
 from proxy.cli.policy import sequence_server
+from proxy.cli.policy.checking import check_rules
 from proxy.cli_support.errors import CommandError
 from proxy.cli_support.paths import as_typed
 from proxy.cli_support.source import source_of
 from proxy.config import loader
 from proxy.config.schema import Config
 from proxy.config.sections.policy import Policy
-from proxy.policy import bundles, compiler, engines, rego_tests, type_check
+from proxy.policy import bundles, compiler, engines, rego_tests
 from proxy.policy.compiler import Files
 from proxy.policy.decision import PolicyError
 
@@ -29,7 +30,7 @@ def test(arguments: Namespace) -> int:
     folder = _folder(arguments)
     # Tests of the stock policy alone are tests too.
     if compiler.packages_of(rules := _files_in(folder)):
-        type_check.check(folder, rules)
+        check_rules(arguments, folder, rules)
     results = asyncio.run(_run_tests(arguments, folder, rules))
     counts = {name: sum(each.outcome == name for each in results) for name in get_args(rego_tests.Outcome)}
     if arguments.json:
@@ -72,7 +73,7 @@ def build(arguments: Namespace) -> int:
     _require_opa()
     if not arguments.stock_only:
         folder = _folder(arguments)
-        type_check.check(folder, files := _files_in(folder))
+        check_rules(arguments, folder, files := _files_in(folder))
     if arguments.target == "server":
         bundle, use = (
             bundles.for_a_server(files),

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from proxy import discovery
-from proxy.config import data_labels, spelling
+from proxy.config import data_labels
 from proxy.config.sections.classifier import ANALYZER, unchecked_flag
 from proxy.policy.analysis.values import KIND, NAME, AnyKey, Conditions, Path
 from proxy.policy.lint.findings import Doubt
@@ -78,8 +78,9 @@ class NameChecks:
         if name not in guardrails:
             if flag in self._data_labels:
                 return f"`{flag}` is a data label, and those are in `input.context.data_labels`"
-            close = spelling.nearest(name, guardrails, cutoff=0.6) if colon else None
-            return _unknown(flag, [f"{close}:{category}"] if close else [*guardrails, *others], "flag")
+            if colon and name != ANALYZER:
+                return _unknown(name, guardrails, "guardrail")
+            return _unknown(flag, [*guardrails, *others], "flag")
         for check in discovery.members("config_checks", "category_fault") if colon else ():
             if fault := check(guardrails[name], category):
                 return f"unknown flag `{flag}`: {fault}"

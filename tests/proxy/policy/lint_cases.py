@@ -189,7 +189,7 @@ WRONG = [
     (rule(f'"hrr" in object.get({CONTEXT}, "data_labels", [])'), "did you mean `hr`?"),
     (rule(f'not "verified_caller" in {CONTEXT}.labels'), "did you mean `verified-caller`?"),
     (rule(f'"moderaton" in {CONTEXT}.flags'), "unknown flag `moderaton`; did you mean `moderation`?"),
-    (rule(f'"moderaton:hate" in {CONTEXT}.flags'), "did you mean `moderation:hate`?"),
+    (rule(f'"moderaton:hate" in {CONTEXT}.flags'), "guardrail `moderaton`; did you mean `moderation`?"),
     (rule('"moderation:violance" in input.action.response_flags'), "did you mean `violence`?"),
     (rule(f"some flag in {CONTEXT}.flags", 'startswith(flag, "custm:")'), "did you mean `custom`?"),
     (rule(f'"untrustd" in {CONTEXT}.flags'), "did you mean `untrusted`?"),
