@@ -140,11 +140,11 @@ def test_a_held_proposals_record_has_its_reasons(sidecar, upstream):
     ],
 )
 def test_a_reason_without_approvers_is_for_an_admin(sidecar, tool, arguments, code, message):
-    approval = hold(sidecar, tool, arguments)
+    approval = hold(sidecar, tool, arguments, headers := caller())
     (reason,) = shown(sidecar, approval)["confirm_reasons"]
     assert (reason["code"], reason["message"]) == (code, message)
     assert [decide(sidecar, approval, headers=x).status for x in (as_role("finance"), ADMIN)] == [403, 200]
-    eventually(lambda: shown(sidecar, approval)["state"] == "done")
+    eventually(lambda: API.call(sidecar, tool, arguments, headers).code is None)
 
 
 @pytest.mark.parametrize(
@@ -171,7 +171,8 @@ def test_each_group_that_is_needed_approves(stored, upstream, tool, arguments, a
         if states[-1] == "pending":  # Approving twice is not two approvals.
             assert decide(stored, approval, headers=token).json["state"] == "pending"
     assert states == ["pending"] * (len(approvers) - 1) + ["approved"]
-    eventually(lambda: shown(stored, approval)["state"] == "done")
+    eventually(lambda: API.call(stored, tool, arguments, headers).code is None)
+    assert executions(upstream) == [arguments]
     assert all(each["approved_by"] for each in shown(stored, approval)["approvers"])
 
 
@@ -186,7 +187,7 @@ def test_an_approved_call_waits_again_if_it_now_needs_another_approver(stored, u
     assert (waiting, executions(upstream)) == ({"finance": "finance", "legal": None}, [{}])
     eventually(lambda: [x for x in hook.received if approval.encode() in x.body and b"AFTER_HR" in x.body])
     assert decide(stored, approval, headers=as_role("legal")).json["state"] == "approved"
-    eventually(lambda: stored.get(f"/approvals/{approval}", headers).status == 200)
+    eventually(lambda: API.call(stored, "refund", {"why": [OVER_CAP]}, headers).code is None)
     steps = [each["step"] for each in stored.records(approval) if each["event"] == "approval"]
     assert (steps, len(executions(upstream))) == (["requested", "approved", "reopened", "approved"], 2)
 
