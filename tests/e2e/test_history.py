@@ -87,6 +87,7 @@ def configuration(url, **sections):
         },
         policy={"bundle": configuration.bundle, "timeout": "20s"},
         idempotency={"duplicate_window": "0s"},
+        redaction={"tool_results": {"email": "block"}},
     )
     config["tools"]["crm.coded"] = config["tools"]["crm.look"] | {
         "request": "POST /coded",
@@ -153,6 +154,16 @@ def test_each_call_has_its_outcome_and_one_that_was_not_sent_is_left_out(stored,
         ("crm.coded", "failed"),
     ]
     assert (context["tools_used"], context["steps"], context["failures"]) == (["crm.coded", "crm.mail"], 4, 3)
+
+
+@pytest.mark.parametrize("endpoint", ENDPOINTS)
+def test_no_rule_can_rely_on_a_result_that_was_withheld(sidecar, upstream, user, endpoint):
+    endpoint = ENDPOINTS[endpoint]
+    result = PAYEES | {"note": "Mail someone@example.com"}
+    endpoints.serve(upstream, lambda _, respond: respond(result), as_events=endpoint.as_events)
+    assert endpoint.call(sidecar, "look", {"order": "A-1"}, user).error
+    (call,) = context_of(sidecar, user)["history"]
+    assert (call["outcome"], "result" in call) == ("failed", False)
 
 
 def test_an_approved_call_and_a_cached_result_join_the_history_once(stored, upstream, user):

@@ -163,7 +163,7 @@ class HistoryFeature(Feature):
             return
         if not state.was_executed:
             flow.writes.append(_withdraw(flow, state))
-        elif state.read_attempt is not attempt or outcome == "unknown" or _is_invalid(attempt):
+        elif state.read_attempt is not attempt or outcome == "unknown" or _is_unfit(flow, state.call):
             ending: CallOutcome = "ok" if outcome == "ok" else "failed" if outcome == "failed" else "unknown"
             flow.writes.append(_end_call(flow, state, ending, {}))
 
@@ -246,9 +246,10 @@ def _was_executed(attempt: ToolAttempt, outcome: Outcome) -> bool:
     return (attempt.progress.is_sent or outcome in ("ok", "unknown")) and not attempt.is_unfinished
 
 
-def _is_invalid(attempt: Attempt | None) -> bool:
-    """Returns whether the result does not fit `returns`, so that no rule may rely on its fields."""
-    return attempt is not None and attempt.progress.content == "invalid"
+def _is_unfit(flow: Flow, call: Entry) -> bool:
+    """Returns whether the result was withheld or does not fit `returns`, so that no rule may rely on it."""
+    is_withheld = call.outcome == "ok" and flow.error is not None
+    return is_withheld or (flow.attempt is not None and flow.attempt.progress.content == "invalid")
 
 
 def _parsed(flow: Flow, attempt: ToolAttempt, result: ResultContent) -> ParsedResult | None:
