@@ -10,7 +10,7 @@ import yaml
 
 from tests.support import sequences
 from tests.support.endpoints import at_once
-from tests.support.programs import eventually, program
+from tests.support.programs import ROOT, eventually, program
 from tests.support.sidecar import Sidecar, command, merged
 
 STEPS = [step for seed in (1, 2, 3) for step in sequences.seeded(seed, 30, is_replayable=True)]
@@ -180,6 +180,32 @@ def test_a_log_that_lacks_some_calls_is_noticed(enforced, tmp_path):
     segment.write_text("".join(each for each in lines if first not in each))
     report = replay(enforced, enforced.config, tmp_path, "--log", tmp_path / "log")
     assert "saw a larger total than this log adds up to" in report.notes[-1]
+
+
+@pytest.mark.parametrize("release", ["0.1.0", "ec5791c"])
+def test_a_released_log_replays_with_a_total(release, tmp_path):
+    folder = shutil.copytree(ROOT / "tests/fixtures/kept" / release, tmp_path / "kept")
+    (tmp_path / "rules").mkdir()
+    rule = 'deny contains {"code": "OVER_CAP"} if input.context.totals.closed > 2'
+    (tmp_path / "rules/own.rego").write_text(f"package sidegate\n\n{rule}\n")
+    candidate = yaml.safe_load((folder / "sidegate.yaml").read_text()) | {
+        "policy": {"dir": "rules", "timeout": "20s"},
+        "totals": {"closed": {"only": {"tool": "crm.close"}, "per": ["user"]}},
+    }
+    (group,) = replay(SimpleNamespace(folder=folder), candidate, tmp_path).groups
+    assert (group["change"], [x["arguments"] for x in group["examples"]]) == ("refused", [{"id": "订单7"}])
+
+
+def test_a_suggestion_leaves_a_prefixed_name_under_its_tools_total(enforced, start, upstream, tmp_path):
+    config = merged(enforced.config, {"mode": "observe"})
+    names = ("mcp__crm__refund", "calendar")
+    sequences.make([start(config)], upstream, [refund("ida", 1, tool=x, stage="propose") for x in names])
+    suggested = yaml.safe_load(command("policy", "suggest", cwd=tmp_path).stdout)
+    assert suggested["agents"]["support"]["tools"] == sorted(names)
+    assert (suggested["tools"].keys() - config["tools"].keys(), suggested["totals"]) == (
+        {"calendar"},
+        config["totals"],
+    )
 
 
 def explain(log, *flags):

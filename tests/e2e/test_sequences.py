@@ -1,12 +1,13 @@
 """`testing.play` in `policy test`, by itself and beside a real sidecar."""
 
 import json
+import re
 
 import pytest
 import yaml
 
 from tests.support import sequences
-from tests.support.programs import program
+from tests.support.programs import ROOT, program
 from tests.support.sidecar import command, merged
 
 SEEDS = range(1, 5)
@@ -185,3 +186,12 @@ def test_a_test_passes_only_on_the_right_verdicts(results):
         "",
         'played: ["allowed", "refused"]\n',
     )
+
+
+def test_the_manuals_sequence_passes(tmp_path):
+    program("opa")
+    page = (ROOT / "docs/reference/policy-simulation.md").read_text()
+    for name, text in re.findall(r"```\w+ title=(\S+)\n(.*?)```", page, re.DOTALL):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert command("policy", "test", "rules", cwd=tmp_path).stdout == "1 passed.\n"

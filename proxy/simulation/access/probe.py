@@ -90,6 +90,9 @@ class Prober:
         conditions = {f"the context label '{each}'" for each in labels}
         if not verdict.decision.allow:
             conditions.add("to pass a rule of yours that refuses a plain call")
+        upstream = self._config.upstreams.get(action.upstream or "")
+        refused = action.tool.refused_labels if action.tool else upstream.refuse_labels if upstream else []
+        conditions.update(f"a conversation without the data label '{each}'" for each in refused)
         if action.tool:
             bound = action.tool.settings.bind
             conditions.update(f"'{name}' to be the caller's own {source}" for name, source in bound.items())

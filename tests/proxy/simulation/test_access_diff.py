@@ -33,6 +33,7 @@ BASE = {
     },
 }
 JWT = {"jwt": {"issuer": "https://id.example.org", "audience": "sidegate", "secret": "${UNSET_JWT_SECRET}"}}
+HR = {"tools": {"salary": {"data_labels": ["hr"]}}}
 BOSSES = "role 经理, user 张三"
 
 
@@ -95,6 +96,8 @@ def diff(run):
         ),
         (read(requires_confirmation=True), {}, {"crm.read": "everyone"}),
         (read(context=["drill"]), {}, {"crm.read": "everyone"}),
+        (merged(HR, read(refuse_labels=["hr"])), HR, {"crm.read": "everyone"}),
+        (HR | {"upstreams": {"openai": {"refuse_labels": ["hr"]}}}, HR, {"small*": "everyone"}),
         (read(enabled=False), {}, {"crm.read": "everyone"}),
         (read(roles=["经理"]), read(roles=["经理", "reader"]), {"crm.read": "role reader, user bo"}),
         (
