@@ -133,7 +133,7 @@ def test_a_held_call_is_approved_and_its_trace_keeps_markup_as_text(page, sideca
     expect(page.locator("main :is(img, script, .chain b)")).to_have_count(0)
 
     steps.last.get_by_role("link", name="Explain").click()
-    expect(page.locator(".verdict")).to_contain_text("The tool has requires_confirmation.")
+    expect(page.locator(".verdict")).to_contain_text("The tool has `requires_confirmation`.")
     expect(page).to_have_title("Explain · Sidegate")
 
 
@@ -281,6 +281,20 @@ def test_sessions_and_changes_are_approved_too_and_every_page_fits_empty_or_full
     expect(tripped.locator(".badge")).to_have_text("open")
     tripped.get_by_role("button", name="Reset").click()
     expect(tripped.locator(".badge")).to_have_text("closed")
+
+
+def test_an_explanation_shows_the_totals_the_history_and_the_labels(page, start, upstream):
+    tools = {"crm.look": {"remember": {"arguments": ["note"]}, "data_labels": ["hr"]}}
+    totals = {"looked": {"only": {"tool": "crm.look"}, "per": ["user"]}}
+    sidecar = start(configuration(upstream.url, tools=tools, totals=totals))
+    for _ in range(2):
+        record = sidecar.record(sidecar.post("/crm/look", {"note": MARKUP}, stated("ida")))
+    sign_in(page, sidecar, f"explain?id={record['request_id']}")
+    rows = page.locator(".verdict > ul > li")
+    expect(rows.filter(has_text="With this call").locator("dd")).to_have_text("2")
+    expect(rows.filter(has_text="Oldest first")).to_contain_text("crm.look ok arguments: ")
+    expect(rows.filter(has_text="came from")).to_contain_text("'hr' came from the result of 'crm.look'")
+    expect(page.locator("main :is(img, script)")).to_have_count(0)
 
 
 def test_the_form_explains_a_decision(page, sidecar):
