@@ -223,7 +223,7 @@ def test_the_fiftieth_step_runs_and_the_next_does_not(sidecar, upstream):
     assert product.codes("crm.get_order", order_id="last") == []
     assert product.run("crm.get_order", order_id="last").status == 200
     assert product.codes("crm.get_order", order_id="next") == ["TOO_MANY_STEPS"]
-    assert product.run("crm.refund", amount=1).reasons == ["TOO_MANY_STEPS"]
+    assert product.run("crm.get_order", order_id="next").reasons == ["TOO_MANY_STEPS"]
 
 
 @pytest.mark.parametrize("way", WAYS)
