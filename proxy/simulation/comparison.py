@@ -20,6 +20,7 @@ from proxy.simulation.simulator import (
     as_observed,
 )
 from proxy.simulation.state import calls
+from proxy.simulation.state.facts import Facts
 from proxy.simulation.state.simulated_call import SimulatedCall
 
 Change = Literal["refused", "held", "allowed", "hidden", "offered", "unjudged"]
@@ -39,8 +40,8 @@ class Difference(NamedTuple):
     """The codes that refuse the action now, or did before. For `unjudged`, what the record lacks."""
     message: str = ""
     arguments: JsonObject | None = None
-    totals: JsonObject | None = None
-    """The totals that the candidate sees, if they are known."""
+    facts: Facts | None = None
+    """What the candidate sees of earlier calls."""
 
     def summary(self) -> JsonObject:
         """Returns the difference without its message and arguments, since a message may quote an argument."""
@@ -170,12 +171,14 @@ class Comparison:
             outcome = verdict.outcome
         if outcome is None and is_as_current:
             outcome = self._as_recorded(original, verdict)
+        if outcome != "refused" and not side.is_observed and _limits_exceeded(original.record):
+            outcome = None  # Only observe mode let it past a limit.
         doubt = "" if outcome else calls.UNJUDGED
         side.call.settle(original, verdict.action, verdict.claims, outcome or verdict.outcome, doubt)
 
     def _check_totals(self, original: RecordedDecision, verdict: Verdict) -> None:
         """Counts a recorded total that is larger than the recomputed one, as when a log lacks a sidecar's."""
-        if original.totals and self._follows_the_log and verdict.facts and not verdict.facts.has_open_totals:
+        if original.totals and self._follows_the_log and verdict.facts and not verdict.facts.open_totals:
             own = verdict.facts.least.get("totals", {})
             seen = [(each, own[name]) for name, each in original.totals.items() if name in own]
             self.unaccounted += any(isinstance(then, int | float) and then > now for then, now in seen)
@@ -196,9 +199,8 @@ class Comparison:
         message = refusal_source.decision.explanation() if refusal_source.codes else ""
         if now == "held":
             message = confirmations.explanation_of(after.decision.confirm_reasons)
-        totals = after.facts.least.get("totals") if after.facts and not after.facts.has_open_totals else None
         change = _OFFER_CHANGES[now] if stage == "offer" else now
-        return Difference(change, stage, name, refusal_source.codes, message, given, totals)
+        return Difference(change, stage, name, refusal_source.codes, message, given, after.facts)
 
     def _as_recorded(self, original: RecordedDecision, verdict: Verdict) -> Outcome | None:
         """Returns the recorded outcome if the policy and its input are unchanged, or else None.

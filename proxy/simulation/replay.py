@@ -46,8 +46,10 @@ class Report:
         group["count"] += 1
         if len(group["examples"]) < self._examples:
             example = {name: record.get(name) for name in ("request_id", "time", "user", "method", "path")}
-            totals = {"totals": difference.totals} if difference.totals else {}
-            group["examples"].append(example | {"arguments": difference.arguments} | totals)
+            example["arguments"] = difference.arguments
+            if (facts := difference.facts) and "totals" in facts.least:
+                example |= {"totals": facts.least["totals"], "open_totals": facts.open_totals}
+            group["examples"].append(example)
 
 
 async def replay(

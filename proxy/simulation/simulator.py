@@ -112,6 +112,7 @@ class Simulator:
         self.identity = config.policy.opa or engine.revision
         self.inputs = InputBuilder(config, catalog)
         self.reach = InputUsage(config.policy, files)
+        self._read_parts = [each for each in ("user", "context") if self.reach.touches((each,))]
         self._unread = [name for name in _UNREAD_BY_STOCK_RULES if not self.reach.touches(("context", name))]
 
     @classmethod
@@ -168,8 +169,8 @@ class Simulator:
         for each in verdicts[: verdicts.index(verdict)] if verdict in verdicts else ():
             doubts |= each.doubts
         assert verdict.input is not None
-        if is_redacted:
-            lost = [*lost, *masked_in({"user": subject["user"], "context": subject["context"]}, ())]
+        for part in self._read_parts if is_redacted else ():
+            lost = [*lost, *masked_in(subject[part], (part,))]
         basis = self.identity, self.reach.seen_in(verdict.input)
         for path in self.reach.among(lost):
             is_whole = path == ARGUMENTS
@@ -201,7 +202,12 @@ class Simulator:
         if denial:  # Policy's own reasons come first.
             return replace(verdict, decision=denial) if verdict.decision.allow else verdict
         why = facts.unknown or await self._why_it_may_differ(verdict, subject, facts)
-        return replace(verdict, facts=facts, claims=claims, doubts=dict.fromkeys(why, (self.identity, facts)))
+        return replace(
+            verdict,
+            facts=facts,
+            claims=claims,
+            doubts=dict.fromkeys(why, (self.identity, call.definitions, facts)),
+        )
 
     async def _why_it_may_differ(self, verdict: Verdict, subject: JsonObject, facts: Facts) -> frozenset[str]:
         """Returns the reasons why earlier calls could lead to another outcome. There are usually none."""

@@ -136,6 +136,16 @@ def test_what_the_log_cannot_tell_is_said_and_not_guessed(proposed):
     )
 
 
+def test_a_total_that_names_a_masked_user_is_not_taken_to_miss_them(before, enforced, tmp_path):
+    only = {"totals": {"refunded": {"only": {"user": PHONES[0]}, "per": ["agent"]}}}
+    report = replay(before, merged(enforced.config, only), tmp_path)
+    assert report.of("masked user")[0] == (
+        "unjudged",
+        ["the total 'refunded' selects by a user that is masked"],
+    )
+    assert not any(report.of("cap"))
+
+
 def test_calls_before_the_period_count_and_are_not_reported(before, enforced, tmp_path):
     report = replay(before, enforced.config, tmp_path, "--since", before.records["cap"][2]["time"])
     assert (report.of("cap"), any(report.of("seeded"))) == ([None, None, None, OVER], False)

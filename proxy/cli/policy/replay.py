@@ -102,5 +102,8 @@ def _example(example: JsonObject) -> str:
     what = json.dumps(given, ensure_ascii=False) if given else f"{example['method']} {example['path'] or ''}"
     what = what if len(what) <= _SHOWN_OF_ARGUMENTS else f"{what[:_SHOWN_OF_ARGUMENTS]}…"
     time, user = times.to_the_second(example["time"]), example["user"] or "anonymous"
-    totals = (f"{name}: {each}" for name, each in example.get("totals", {}).items())
+    totals = (
+        f"{name}: {each}{' or more' * (name in example['open_totals'])}"
+        for name, each in example.get("totals", {}).items()
+    )
     return "  ".join([example["request_id"], time, user, what, *totals])

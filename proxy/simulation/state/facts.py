@@ -27,8 +27,9 @@ class Facts(NamedTuple):
     """The reasons why a history that the rules may read has values that no range covers."""
 
     @property
-    def has_open_totals(self) -> bool:
-        return any("totals" in each.most for each in self.ranges)
+    def open_totals(self) -> list[str]:
+        """The names of the totals that may be more than `least` says."""
+        return [name for each in self.ranges for name in each.most.get("totals", ())]
 
     def alternatives(self) -> Iterator[tuple[JsonObject, frozenset[str]]]:
         """Yields the members with some facts at their most, fewest first, and why those may be so.

@@ -109,6 +109,10 @@ class SimulatedCall:
 
     # What policy sees
 
+    @property
+    def definitions(self) -> object:
+        return self._state.definitions
+
     def claims(self, user: User, action: Action, lost: list[InputPath]) -> list[Claim]:
         """Returns the action's claim on each total that policy sees with it. Raises InvalidAmount."""
         if not self._state.config.totals:
@@ -123,7 +127,7 @@ class SimulatedCall:
         state, (least, ranges, unknown) = self._state, self.of_history
         if not state.engine.may_read("history", action):  # The list is long, and a request has many offers.
             least, unknown = {name: least[name] for name in NOTHING_SHOWN}, frozenset()
-        if not any(state.engine.may_read(each, action) for each in history.MEMBERS):
+        if ranges and not any(state.engine.may_read(each, action) for each in history.MEMBERS):
             ranges = []
         least = least | {"data_labels": sorted(name for name, why in self.labels.items() if not why)}
         if doubts := frozenset(filter(None, self.labels.values())):
@@ -141,8 +145,10 @@ class SimulatedCall:
     def of_history(self) -> Facts:
         """The members `history`, `tools_used`, `steps` and `failures`."""
         state, past, recorded = self._state, self._past, self._recorded
+        if not state.keeps_history:
+            return Facts(self._shown | {"history": []}, [])
         facts = past.facts(self._shown, (each.name for each in state.catalog.declared))
-        if not (state.keeps_history and state.is_of_a_sample and "conversation" in self._record["policy"]):
+        if not (state.is_of_a_sample and "conversation" in self._record["policy"]):
             return facts
         exact = facts.least | {name: recorded[name] for name in NOTHING_SHOWN}
         if "history" not in recorded or not state.remembers_alike:
@@ -157,7 +163,7 @@ class SimulatedCall:
         self, original: RecordedDecision, action: Action, claims: list[Claim], outcome: Outcome, doubt: str
     ) -> None:
         """Notes what follows from a decision. `doubt` says why its outcome is not certain, if it is not."""
-        if self._is_repeat or original.stage == "offer":
+        if self._is_repeat or original.stage == "offer" or not self._state.memory:
             return
         is_proposed = original.stage == "propose"
         if not is_proposed:  # A proposal keeps no room once its call has come, even if that is refused.

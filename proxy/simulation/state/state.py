@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable
+from functools import cached_property
 
 from proxy.config.schema import Config
 from proxy.policy import history
@@ -48,8 +49,14 @@ class State:
         self.totalled_alike = {name for name, each in config.totals.items() if then.totals.get(name) == each}
         self.remembers_alike = _remembered_in(config).items() <= _remembered_in(then).items()
         self.labelled_alike = {x for x in self.labels.given if _givers(config, x) == _givers(then, x)}
+        self.definitions = (
+            config.totals,
+            _remembered_in(config),
+            {x: _givers(config, x) for x in self.labels.given},
+        )
+        """The settings that decide what an earlier call leaves behind, even one that is not known."""
 
-    @property
+    @cached_property
     def memory(self) -> float:
         """The seconds for which a call bears directly on later ones. It is zero if nothing is remembered."""
         of_sessions = history.SESSION_KEPT_FOR if self.keeps_history or self.labels.given else 0.0

@@ -1,11 +1,14 @@
 """The running totals of one configuration, as a sidecar's store would hold them."""
 
+import re
 from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import NamedTuple
 
 from adapters.json_text import JsonObject
 from proxy import money
 from proxy.config.schema import Config
+from proxy.config.sections.calls import Calls
 from proxy.identity.caller import User
 from proxy.policy import totals
 from proxy.policy.inputs import Action
@@ -16,6 +19,8 @@ from proxy.simulation.state.facts import Range
 from proxy.simulation.state.table import ExpiringTable
 from proxy.tools.catalog import Catalog
 
+_SELECTORS = ("only", "unless", "shown_to")
+_MASKABLE = re.compile(r"[0-9@]")
 _ANY_AMOUNT = 10**15 * money.ONE
 
 
@@ -76,8 +81,26 @@ class SimulatedTotals:
     """Counts calls by the rules of `proxy.policy.totals`, on the records' own clock."""
 
     def __init__(self, config: Config, catalog: Catalog, capacity: int, complete_since: float) -> None:
-        self._settings, self._totals = config.totals, Totals(config.totals, catalog)
+        self._settings, self._catalog = config.totals, catalog
+        self._by_masks: dict[frozenset[str], tuple[Totals, dict[str, str]]] = {}
         self._counters, self._complete_since = ExpiringTable[_Counter](capacity), complete_since
+
+    def _totals_for(self, masked: frozenset[str]) -> tuple[Totals, dict[str, str]]:
+        """Returns the totals that may count a caller with these masked fields, and why each may not.
+
+        Whether a pattern names a masked caller cannot be told, so it is taken to select every such caller.
+        """
+        if masked not in self._by_masks:
+            settings, doubts = dict(self._settings), {}
+            for (name, total), each in product(self._settings.items(), sorted(masked)):
+                if keys := [key for key in _SELECTORS if _may_name_a_masked_value(getattr(total, key), each)]:
+                    widened = {key: _without(getattr(settings[name], key), each) for key in keys}
+                    settings[name] = settings[name].model_copy(
+                        update=widened | ({"unless": None} if "unless" in keys else {})
+                    )
+                    doubts[name] = f"the total '{name}' selects by a {each} that is masked"
+            self._by_masks[masked] = Totals(settings, self._catalog), doubts
+        return self._by_masks[masked]
 
     def claims(self, caller: Caller, user: User, action: Action, lost: list[InputPath]) -> list[Claim]:
         """Returns a claim on each total that policy sees with this action. Raises InvalidAmount."""
@@ -90,19 +113,16 @@ class SimulatedTotals:
             for path in (each for each in paths.values() if each[0] in unknown):
                 _set_to_one(given, path)
             action = replace(action, details=action.details | {"arguments": given})
-        claims = []
-        for charge in self._totals.charges(caller.agent, user, caller.session, action):
-            total, summed = self._settings[charge.name], paths.get(charge.name)
-            is_unknown = charge.amount and summed and summed[0] in unknown
-            masked = caller.masked.intersection(total.per)
+        (rules, unsure), claims = self._totals_for(caller.masked), []
+        for charge in rules.charges(caller.agent, user, caller.session, action):
+            name, per = charge.name, self._settings[charge.name].per
+            why = unsure.get(name, "")
+            if charge.amount and name in paths and paths[name][0] in unknown:
+                why = f"an amount of the total '{name}' was masked or not recorded"
+            # A user is counted within their tenant.
+            masked = caller.masked.intersection([*per, "tenant"] if "user" in per else per)
             claims.append(
-                Claim(
-                    charge,
-                    f"an amount of the total '{charge.name}' was masked or not recorded"
-                    if is_unknown
-                    else "",
-                    f"the {min(masked)} of the total '{charge.name}' is masked" if masked else "",
-                )
+                Claim(charge, why, f"the {min(masked)} of the total '{name}' is masked" if masked else "")
             )
         return claims
 
@@ -162,6 +182,15 @@ def give_back(added: Added, doubt: str = "") -> None:
         counter.change(share, -1)
         if doubt and share.slot in counter.slots:
             counter.change(share._replace(least=0, doubt=doubt), +1)
+
+
+def _may_name_a_masked_value(calls: Calls | None, field_name: str) -> bool:
+    """Returns whether a pattern has a digit or an `@`. Only numbers and email addresses are masked."""
+    return any(_MASKABLE.search(each) for each in getattr(calls, field_name, ()))
+
+
+def _without(calls: Calls | None, field_name: str) -> Calls | None:
+    return calls and calls.model_copy(update={field_name: []})
 
 
 def _is_lost(arguments: JsonObject | None, path: list[str], lost: list[InputPath]) -> bool:
