@@ -8,6 +8,7 @@ import pytest
 from proxy.config.schema import Config
 from proxy.simulation import recorded_decisions
 from proxy.simulation.simulator import Simulator
+from proxy.simulation.state.simulated_call import SimulatedCall
 from tests.support import endpoints, runs
 from tests.support.endpoints import ENDPOINTS, decide, someone
 from tests.support.programs import eventually
@@ -195,9 +196,10 @@ def test_a_record_that_does_not_mention_approvers_replays_as_it_was_decided(side
     async def outcomes():
         simulator = Simulator.of(Config.model_validate(configuration(upstream.url)))
         try:
-            as_recorded = await simulator.verdict(proposal)
+            call = SimulatedCall(simulator.new_state(), record, 0, is_redacted=True)
+            as_recorded = await simulator.verdict(proposal, call)
             del record["policy"]["input"]["context"]["has_approver"]
-            return as_recorded.outcome, (await simulator.verdict(proposal)).outcome
+            return as_recorded.outcome, (await simulator.verdict(proposal, call)).outcome
         finally:
             await simulator.engine.close()
 
