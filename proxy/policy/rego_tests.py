@@ -70,7 +70,7 @@ def _result(folder: Path, reported: JsonObject, causes: dict[str, str]) -> Resul
     outcome: Outcome = "skipped" if reported.get("skip") else "passed"
     message, output = None, base64.b64decode(reported.get("output", "")).decode(errors="replace")
     if reported.get("error") and _UNPLAYABLE in output:
-        output, _, why = output.partition(_UNPLAYABLE)
+        output, _, why = _PLAYED.sub("", output).partition(_UNPLAYABLE)
         outcome, message = "failed", f"the sequence cannot be played: {why.strip()}"
     elif error := reported.get("error"):
         outcome, message = "failed", f"{type_check.place(folder, error.get('location'))}: {error['message']}"

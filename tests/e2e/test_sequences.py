@@ -177,6 +177,7 @@ def test_state_builds_up(results, name):
 def test_a_mistaken_step_fails_even_a_test_that_expects_nothing(results, name):
     assert results[name]["outcome"] == "failed"
     assert MISTAKES[name][1] in results[name]["message"]
+    assert "\n" not in results[name]["message"]
 
 
 def test_a_test_passes_only_on_the_right_verdicts(results):
