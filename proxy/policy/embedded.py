@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import re
 import time
 from functools import lru_cache
 from operator import itemgetter
@@ -22,6 +23,8 @@ log = logging.getLogger(__name__)
 
 CACHE_BYTES = 6 * 1024**2
 _LARGEST_CACHED_INPUT = 16 * 1024
+_SELDOM_REPEATED = re.compile(rb'"(?:arguments|totals)":\{"|"history":\[\{')
+"""Finds the members that seldom come twice. Inputs that have one would only evict inputs that do."""
 _LARGEST_REMEMBERED_RESULT = 1024
 _MOST_MEMORY_KEPT = 16 * 1024**2
 _MAX_MEMORY_PAGES = 4096
@@ -96,8 +99,7 @@ class EmbeddedEngine(Engine):
             return self._cache[document][0]
         except KeyError:
             pass
-        # The same arguments seldom come twice, and would only evict inputs that do.
-        is_worth_keeping = len(document) <= _LARGEST_CACHED_INPUT and b'"arguments":{"' not in document
+        is_worth_keeping = len(document) <= _LARGEST_CACHED_INPUT and not _SELDOM_REPEATED.search(document)
         if not (self.is_deterministic and is_worth_keeping):
             return await self._evaluate(document)
         general = unread.without(document, self._unread)

@@ -1,5 +1,6 @@
 -- Posts one body for a number of users in turn, and prints the result as JSON.
 -- A body's ########## becomes a number that no other request has. With no users, so do the user and the session.
+-- In such a body, #### becomes four digits that change with each request.
 local requests, turn, serial = {}, 0, nil
 
 function init(args)
@@ -20,7 +21,8 @@ function request()
   turn = turn % #requests + 1
   if serial then
     serial = serial + 1
-    return (requests[turn]:gsub("##########", string.format("%010d", serial)))
+    local numbered = requests[turn]:gsub("##########", string.format("%010d", serial))
+    return (numbered:gsub("####", string.format("%04d", serial % 9973)))
   end
   return requests[turn]
 end

@@ -13,6 +13,8 @@ from proxy.errors import ProxyError
 from proxy.storage.sqlite.database import Database
 
 T = TypeVar("T")
+_GATHERING_TURNS = 3
+"""The turns of the event loop in which other calls may join a batch. An idle loop takes no time over them."""
 
 
 class _Job(NamedTuple):
@@ -39,13 +41,19 @@ class Batches:
         self._waiting.append(job := _Job(work, undo, loop.create_future()))
         if not self._is_running:
             self._is_running = True
-            loop.call_soon(self._start, loop)
+            self._gather(loop, _GATHERING_TURNS)
         return job.result
 
     async def finish(self) -> None:
         """Waits until no job is left."""
         while self._is_running:
             await self._database.in_thread(lambda: None)
+
+    def _gather(self, loop: asyncio.AbstractEventLoop, turns: int) -> None:
+        if turns:
+            loop.call_soon(self._gather, loop, turns - 1)
+        else:
+            self._start(loop)
 
     def _start(self, loop: asyncio.AbstractEventLoop) -> None:
         jobs, self._waiting = self._waiting, []
