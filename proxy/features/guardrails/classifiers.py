@@ -46,7 +46,7 @@ class _AtUpstream(Classifier):
         settings = whole.guardrails[name]
         upstream_name, self._model = settings.served_by(whole.models)
         upstream: Upstream = whole.upstreams[upstream_name]
-        # An `http` upstream has no model API of its own, so it is taken to serve OpenAI's.
+        # An `http` upstream has no model API of its own, so it is taken to serve that of subrequests.
         server = server_of(
             upstream if upstream.is_provider else upstream.model_copy(update={"kind": SUBREQUEST_KIND})
         )
@@ -66,7 +66,7 @@ class _AtUpstream(Classifier):
 
 
 class Moderation(_AtUpstream):
-    """An endpoint in the style of OpenAI's `/moderations`."""
+    """A `/moderations` endpoint, which gives the categories of several texts at once."""
 
     batch_size = 8
 

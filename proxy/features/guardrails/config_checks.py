@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from adapters.providers import PROVIDERS, SUBREQUEST_KIND
 from proxy.config import spelling
 from proxy.config.document import Location, Problem
 from proxy.config.schema import Config
@@ -19,7 +20,7 @@ _OTHER_FLAGS = (
     *("runaway", "memory_not_shared", ANALYZER),
 )
 _NEEDED = {"moderation": ("upstream",), "safety_model": ("upstream", "model"), "webhook": ("url", "secret")}
-_KINDS = {"moderation": ("openai", "http"), "safety_model": ("openai", "anthropic", "gemini", "http")}
+_KINDS = {"moderation": (SUBREQUEST_KIND, "http"), "safety_model": (*PROVIDERS, "http")}
 _OF_TOOLS = ("tool_arguments", "tool_results")
 
 

@@ -31,7 +31,7 @@ MODERATION_CATEGORIES = (
     *("self-harm", "self-harm/instructions", "self-harm/intent", "sexual", "sexual/minors"),
     *("violence", "violence/graphic"),
 )
-"""The categories of OpenAI's own endpoint. Another server may have others."""
+"""The usual categories of a `/moderations` endpoint. Another server may have others."""
 
 _LLAMA_GUARD = re.compile(r"safe|unsafe(?P<codes>(?:[\s,]+[SO]\d{1,2})*)")
 _QWEN_GUARD = re.compile(

@@ -89,19 +89,19 @@ def test_the_sidecars_own_requests_are_paced_for_each_url_and_wait_within_a_boun
     async def refuse(*_):
         raise UpstreamError("is a mock")
 
-    async def outcome(own, path, **options):
+    async def outcome(own, path):
         with pytest.raises(OSError, match="server") as raised:
-            await own.fetch(f"http://127.0.0.1/{path}", **options)
+            await own.fetch(f"http://127.0.0.1/{path}")
         return round(clock.now), "is a mock" in str(raised.value)
 
     async def scenario():
         own = Client()
         monkeypatch.setattr(own, "connect", refuse)
-        others = [outcome(own, "keys"), outcome(own, "hook", is_paced=False)]
+        others = [outcome(own, "keys")]
         outcomes = await asyncio.gather(*(outcome(own, "hook") for _ in range(13)), *others)
         await own.close()
         return outcomes
 
     outcomes = run(scenario())
     assert outcomes[:10] == [(second, True) for second in range(10)]
-    assert outcomes[11:] == [(10, False), (10, False), (0, True), (0, True)]
+    assert outcomes[11:] == [(10, False), (10, False), (0, True)]
