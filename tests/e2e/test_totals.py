@@ -196,7 +196,9 @@ def credit(sidecar, user, amount, endpoint=API):
     return endpoint.call(sidecar, "credit", {"amount": amount}, user)
 
 
-def test_a_held_call_takes_no_room_and_is_checked_again_when_it_is_sent(stored, upstream, user):
+@pytest.mark.parametrize("tenant", [{}, {"X-Sidegate-Tenant": "acme"}], ids=["no tenant", "tenant"])
+def test_a_held_call_takes_no_room_and_is_checked_again_when_it_is_sent(stored, upstream, user, tenant):
+    user |= tenant
     assert credit(stored, user, 400).code is None
     first, second = (
         credit(stored, user, each).response.headers["X-Sidegate-Approval-Id"] for each in (500, 501)

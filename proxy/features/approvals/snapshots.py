@@ -110,6 +110,8 @@ async def authorize_approved(flow: Flow, request: ToolRequest, snapshot: Snapsho
     for on_waited in flow.hooks.on_waited:
         await on_waited(flow)
     tool, user, subject = as_of_now(flow, snapshot)
+    # A snapshot does not say who vouches for its tenant, and a total's counter depends on that.
+    flow.caller = flow.caller._replace(user=user)
     flow.facts.findings = await flow.plan.redactor.kinds_in(flow, snapshot.arguments)
     approved = replace(
         request, tool=tool, upstream=upstream_of(flow, tool), http=snapshot.request, key=snapshot.key
@@ -117,6 +119,5 @@ async def authorize_approved(flow: Flow, request: ToolRequest, snapshot: Snapsho
     permit = await authorize_again(
         flow, with_arguments(approved, snapshot.arguments, is_approved=True), subject
     )
-    flow.caller = flow.caller._replace(user=user)  # A snapshot does not say who vouches for its tenant.
     flow.facts.proposed_by, flow.facts.job_id = snapshot.proposed_by, snapshot.turn_id or flow.facts.job_id
     return permit
