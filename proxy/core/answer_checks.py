@@ -23,13 +23,15 @@ class AnswerPart:
         self.unread: list[str] = []
         """The pieces that have come since the last check."""
         self.is_finished = False
+        self.is_left_behind = False
+        """Whether the answer has gone on elsewhere, as it does after reasoning that nothing ends."""
         self.checked = 0
         """The number of characters from the start that have passed their check."""
 
     def feed(self, text: str) -> list[Stretch]:
         self.text.add(text)
         self.unread.append(text)
-        self.is_finished = False
+        self.is_finished = self.is_left_behind = False
         return [(len(text), text)]
 
     def finish(self) -> list[Stretch]:

@@ -137,6 +137,12 @@ class Feature:
     async def on_unsent(self, flow: Flow, permit: Permit[Request]) -> None:
         """Called in place of `on_reserve` for a request that may be served without an upstream."""
 
+    async def before_guardrails(self, flow: Flow) -> None:
+        """Called before a request's own text goes to a guardrail, to refuse what would be refused later.
+
+        It must only check, since the request may yet be denied.
+        """
+
     # Each attempt
 
     def is_paused(self, upstream: Upstream, name: str | None) -> bool:

@@ -36,6 +36,7 @@ class Hooks:
         self.on_approved = gather(Feature.on_approved, "refuse")
         self.on_waited = gather(Feature.on_waited, "refuse")
         self.on_unsent = gather(Feature.on_unsent, "refuse")
+        self.before_guardrails = gather(Feature.before_guardrails, "refuse")
         self.is_paused = gather(Feature.is_paused)
         self.on_upstream_request = gather(Feature.on_upstream_request, "refuse")
         self.on_reserve = gather(Feature.on_reserve, "refuse")

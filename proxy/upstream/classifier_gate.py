@@ -8,6 +8,7 @@ from typing import Literal, TypeVar, get_args
 from weakref import WeakValueDictionary
 
 from aiolimiter import AsyncLimiter
+from cachetools import TTLCache
 from multidict import CIMultiDict
 
 from adapters import json_text
@@ -29,6 +30,7 @@ T = TypeVar("T")
 Cause = Literal["failed", "timeout", "rejected", "throttled", "unreadable", "paused", "paced"]
 _PROVOKED: dict[int, Cause] = {400: "rejected", 413: "rejected", 422: "rejected", 429: "throttled"}
 """The statuses that one caller can provoke, which must not open the breaker for everybody."""
+_MAX_FAILED_CALLERS = 1024
 _MAX_RESPONSE = 4 * 1024**2
 _MICROSECONDS = 10**6
 
@@ -54,6 +56,10 @@ class ClassifierGate:
         self.breaker = Breaker(title, settings.breaker)
         self._limiter = AsyncLimiter(settings.pace.amount, settings.pace.seconds)
         self._turns = WeakValueDictionary[str, asyncio.Lock]()
+        self._served: TTLCache[str, None] = TTLCache(2, settings.breaker.window)
+        """The latest callers who got a verdict. Of two, one is surely not the caller who asks."""
+        self._failed: TTLCache[str, None] = TTLCache(_MAX_FAILED_CALLERS, settings.breaker.window)
+        """The callers for whom the breaker has counted a failure within its window."""
         self._log_throttle = LogThrottle()
         self._calls = metrics.counter(
             "classifier_calls", "Calls to a guardrail or an analyzer, by result.", "classifier", "result"
@@ -78,7 +84,7 @@ class ClassifierGate:
             self._require_admission()  # An open breaker refuses at once, and spends no turn.
             await self._wait_for_turn(caller, deadline)
             self._require_admission()
-            verdict = await self._send(send, deadline)
+            verdict = await self._send(caller, send, deadline)
         except NoVerdict as failure:
             self._calls[self.name, failure.cause] += 1
             if self._log_throttle.allows():
@@ -111,26 +117,36 @@ class ClassifierGate:
         except TimeoutError:
             raise NoVerdict("paced", "more calls wait for it than its `pace` lets through") from None
 
-    async def _send(self, send: Callable[[], Awaitable[T]], deadline: float) -> T:
+    async def _send(self, caller: str, send: Callable[[], Awaitable[T]], deadline: float) -> T:
         began, generation, health = time.monotonic(), self.breaker.admit(), CallResult.NEUTRAL
         try:
             async with asyncio.timeout(deadline - began):
                 verdict = await send()
         except TimeoutError:
             if deadline - began > self._settings.timeout / 2:  # Otherwise the time went on something else.
-                health = CallResult.FAILURE
+                health = self._failure_of(caller)
             raise NoVerdict("timeout", "the server did not answer in time") from None
         except NoVerdict as failure:
-            health = CallResult.FAILURE if failure.cause == "failed" else health
+            health = self._failure_of(caller) if failure.cause == "failed" else health
             raise
         except (Unreadable, LookupError, TypeError, ValueError):
             raise NoVerdict("unreadable", "its answer holds no verdict that Sidegate can read") from None
         else:
-            health = CallResult.SUCCESS
+            health, self._served[caller] = CallResult.SUCCESS, None
             return verdict
         finally:
             self.breaker.report(generation, health, now := time.monotonic())
             self._time[(self.name,)] += round((now - began) * _MICROSECONDS)
+
+    def _failure_of(self, caller: str) -> CallResult:
+        """Returns what a failure counts as. While others get verdicts, one caller's failures count once.
+
+        Its own texts may be too slow to judge, or may crash the server, and that must not stop the others.
+        """
+        if caller in self._failed and any(each != caller for each in self._served):
+            return CallResult.NEUTRAL
+        self._failed[caller] = None
+        return CallResult.FAILURE
 
 
 class JsonEndpoint:

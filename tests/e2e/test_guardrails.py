@@ -5,6 +5,7 @@ The guard matrices run guardrails on every API and at every endpoint.
 
 import json
 import threading
+from contextlib import nullcontext
 
 import pytest
 
@@ -13,6 +14,7 @@ from tests.support.classifiers import ALL, HARM, HARM_IN_CHINESE
 from tests.support.endpoints import someone
 from tests.support.model_responses import Reply
 from tests.support.programs import eventually, program
+from tests.support.redis_servers import Redis
 from tests.support.sidecar import CHAT, MESSAGES, base_configuration, command, merged, prompt, read_until
 from tests.support.upstream import TIMEOUT, Upstream
 
@@ -59,6 +61,7 @@ def sidecar(shared_upstream, shared_classifiers, module_sidecar, tmp_path_factor
         ),
         "lenient": webhook(check=ALL, on_failure="flag"),
         "fragile": webhook(check="prompts", timeout="300ms", breaker={"failures": 2, "cooldown": "1h"}),
+        "shared": webhook(check="prompts", timeout="1s", breaker={"failures": 3, "cooldown": "1h"}),
         "paced": webhook(check="prompts", timeout="200ms", pace="1/hour"),
         "watched": webhook(check=ALL),
     }
@@ -293,6 +296,41 @@ def test_a_window_ends_before_what_may_be_half_of_a_value(sidecar, upstream, cla
     ]
 
 
+def chunk_of(delta, finish_reason=None):
+    choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
+    return b"data: %b\n\n" % json.dumps({"choices": [choice]}).encode()
+
+
+def test_the_last_word_of_reasoning_does_not_hold_back_the_answer(sidecar, upstream, classifiers):
+    proceed = threading.Event()
+
+    @upstream.responds
+    def script(exchange):
+        exchange.begin_stream()
+        exchange.write(chunk_of({"reasoning_content": f"Try {PHONE}"}), chunk_of({"content": "好的。" * 100}))
+        exchange.write(chunk_of({"content": "Begun. "}))
+        proceed.wait(TIMEOUT)
+        exchange.write(chunk_of({"content": "Ended."}, "stop"), b"data: [DONE]\n\n")
+        exchange.end_stream()
+
+    connection = sidecar.open("POST", CHAT, prompt(stream=True), Caller(sidecar, "hook").headers)
+    response = connection.getresponse()
+    read_until(response, b"reasoning_content")
+    checked = "\n".join(classifiers.texts)
+    proceed.set()
+    assert b"[DONE]" in response.read()
+    connection.close()
+    assert ("Try *******8000" in checked, "Ended" in checked) == (True, False)
+
+
+@pytest.mark.parametrize("agent", ["hook", "whole"])
+def test_the_pieces_of_an_unknown_member_are_masked_as_one_text(sidecar, upstream, classifiers, agent):
+    pieces = [chunk_of({"thinking": each}) for each in ("Call ", PHONE[:5], PHONE[5:9], PHONE[9:])]
+    upstream.streams([*pieces, chunk_of({}, "stop"), b"data: [DONE]\n\n"])
+    assert b"[DONE]" in Caller(sidecar, agent).ask("", stream=True).body
+    assert classifiers.texts == ["Call *******8000"]
+
+
 def test_a_whole_stream_is_checked_once_before_any_of_it_is_sent(sidecar, upstream, classifiers):
     upstream.replies(*["A harmless start. "] * 50, HARM)
     response = Caller(sidecar, "whole").ask("Hi", stream=True)
@@ -384,6 +422,21 @@ def test_a_resource_of_a_proxied_server_is_checked_as_a_result(sidecar, upstream
     headers = Caller(sidecar, "hook").headers
     body = endpoints.rpc(sidecar, "/files", "resources/read", {"uri": "docs://a"}, headers).body
     assert (b"GUARDRAIL_FLAGGED" in body, HARM.encode() in body) == (True, False)
+
+
+def test_what_a_proxied_server_gets_beside_arguments_is_checked_as_they_are(sidecar, upstream, classifiers):
+    headers = Caller(sidecar, "hook").headers
+    endpoints.serve(upstream, lambda _, respond: respond({}))
+    for text in (HARM, PHONE):
+        given = {"action": "accept", "content": {"note": text}}
+        for method, params in (
+            ("tools/call", {"name": "write", "arguments": {}, "inputResponses": {"asked": given}}),
+            ("prompts/get", {"name": "draft", "arguments": {"about": text}}),
+        ):
+            upstream.received.clear()
+            body = endpoints.rpc(sidecar, "/files", method, params, headers).body
+            assert (b"GUARDRAIL_FLAGGED" in body, not upstream.received) == (text == HARM,) * 2, method
+    assert "\n".join(classifiers.texts).count("*******8000") == 2
 
 
 def test_a_rule_tells_an_answer_from_a_prompt(sidecar, upstream, classifiers):
@@ -491,6 +544,41 @@ def test_timeouts_open_the_breaker_and_rejected_texts_do_not(sidecar, upstream, 
     classifiers.reset()
     assert endpoints.admin(sidecar, "POST", "/api/breakers/classifier:fragile/reset").status == 200
     assert caller.ask("Hello").status == 200
+
+
+def test_one_callers_failures_do_not_pause_a_classifier_that_serves_others(sidecar, upstream, classifiers):
+    faults = {"Slow": lambda each: each.hang(), "Crash": lambda each: each.send(status=500)}
+    classifiers.responds(lambda each: faults.get(each.json["text"], classifiers.judge)(each))
+    other, caller = Caller(sidecar, "shared"), Caller(sidecar, "shared")
+    assert other.ask("One").status == 200
+    assert endpoints.at_once(4, lambda: caller.ask("Slow").status) == [503] * 4
+    assert [caller.ask("Crash").status for _ in range(4)] == [503] * 4
+    assert other.ask("Two").status == 200
+    assert [Caller(sidecar, "shared").ask("Crash").status for _ in range(3)] == [503] * 3
+    assert "paused" in other.ask("Three").error["message"]
+
+
+@pytest.mark.parametrize("store", ["embedded", "redis"])
+def test_a_caller_over_a_limit_costs_no_call_to_a_classifier(start, upstream, classifiers, store):
+    with Redis() if store == "redis" else nullcontext() as redis:
+        config = base_configuration(
+            upstream.url,
+            guardrails={"safety": classifiers.webhook(check=["prompts", "tool_arguments"])},
+            limits=[
+                {"requests": "2/day", "per": ["user"]},
+                {"requests": "1/day", "only": {"model": "small"}},
+            ],
+            models={
+                "small": {"upstream": "openai", "fallback": ["small-2"]},
+                "small-2": {"upstream": "openai"},
+            },
+        )
+        sidecar = start(config | ({"state": {"redis": redis.url, "timeout": "20s"}} if redis else {}))
+        caller = Caller(sidecar, "support")
+        assert [caller.ask(each).status for each in (HARM, "One", "Two", "Three")] == [403, 200, 200, 429]
+        assert sidecar.get("/crm/orders/1", caller.headers).reasons == ["REQUESTS_USED_UP"]
+        assert classifiers.texts == [HARM, "One", "Two"]
+        sidecar.finish()
 
 
 def test_a_classifier_gets_no_more_than_its_pace(sidecar, upstream, classifiers):

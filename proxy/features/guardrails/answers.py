@@ -11,6 +11,7 @@ from proxy.core.attempt import ModelAttempt
 from proxy.core.flow import Flow
 from proxy.core.taint import FlagSource
 from proxy.detection.editor import ActionsByKind, Editor, TextStream
+from proxy.detection.kinds import LOOK_BEHIND
 from proxy.features.guardrails import checks, masking
 from proxy.features.guardrails.guardrail import Guardrail
 from proxy.features.guardrails.responses import authorize_response
@@ -32,6 +33,8 @@ class _Reading:
     stream: TextStream
     """The masker. It holds back what may be the start of a value, so no classifier gets half of one."""
     overlap: str = ""
+    length: int = 0
+    """The number of characters that the masker has released."""
 
 
 class GuardedAnswer:
@@ -69,12 +72,12 @@ class GuardedAnswer:
         if checked.flags:
             await self._authorize(checked)
         for part, length in zip(parts, lengths, strict=True):
-            part.checked += length
+            part.checked = max(part.checked, length)
 
     def _read_all(
         self, editor: Editor, parts: Sequence[AnswerPart], unread: list[str], data: Sequence[Any]
     ) -> tuple[list[int], list[str]]:
-        """Returns how many more characters of each part can be checked now, and the texts to check.
+        """Returns how many characters of each part can be checked now, and the texts to check.
 
         The parts make one text, since a provider may cut a sentence into blocks, as it does at a citation.
         """
@@ -86,19 +89,23 @@ class GuardedAnswer:
         return [length for length, _ in read], [joined, masking.masked(self._flow, editor, list(data))]
 
     def _read(self, editor: Editor, part: AnswerPart, unread: str) -> tuple[int, str]:
-        """Returns how many more characters of the part can be checked now, and the text to check for them."""
+        """Returns how many characters of the part can be checked now, and the text to check for them."""
         part.unread.clear()
         if part not in self._readings and part.is_finished:
             text = masking.masked(self._flow, editor, unread)
-            self._readings[part] = _Reading(editor.stream(), text[-OVERLAP:])
+            self._readings[part] = _Reading(editor.stream(), text[-OVERLAP:], len(unread))
             return len(unread), text
         reading = self._readings.get(part) or self._readings.setdefault(part, _Reading(editor.stream()))
         stretches = reading.stream.finish(unread) if part.is_finished else reading.stream.feed(unread)
-        if not (length := sum(each for each, _ in stretches)):
-            return 0, ""
         text = reading.overlap + "".join(each for _, each in stretches)
         reading.overlap = text[-OVERLAP:]
-        return length, masking.without_secrets(self._flow, text)
+        length = reading.length = reading.length + sum(each for each, _ in stretches)
+        if part.is_left_behind and length < len(part.text):
+            # Its last word would hold back every later event. The masker keeps it too, in case more comes.
+            whole = str(part.text)
+            text += editor.text(whole[length:], whole[max(0, length - LOOK_BEHIND) : length])
+            length = len(whole)
+        return length, masking.without_secrets(self._flow, text) if length > part.checked else ""
 
     async def _authorize(self, checked: checks.Checked) -> None:
         """Asks policy. If the answer passes, its flags hold for its tool calls and for later turns."""

@@ -10,7 +10,7 @@ from proxy.core.feature import Buffering, Decide, ResultContent
 from proxy.core.flow import Flow
 from proxy.core.permit import Permit
 from proxy.core.record import Record
-from proxy.core.request import ModelRequest, Request, ToolRequest
+from proxy.core.request import McpRequest, ModelRequest, Request, ToolRequest
 from proxy.features.guardrails.answers import GuardedAnswer
 from proxy.features.guardrails.config import Direction
 from proxy.features.guardrails.feature import GuardrailsFeature
@@ -18,7 +18,7 @@ from proxy.features.guardrails.guardrail import Guardrail, names_of
 from proxy.features.guardrails.prompts import check_prompt
 from proxy.features.guardrails.responses import require_stock_rule
 from proxy.features.guardrails.state import GuardrailState
-from proxy.features.guardrails.tools import check_arguments, check_result
+from proxy.features.guardrails.tools import check_arguments, check_result, sent_beside_arguments
 from proxy.policy.inputs import with_context
 from proxy.reporting.reasons import response_field
 from proxy.tools import output_tools
@@ -68,6 +68,8 @@ class GuardrailHooks(GuardrailsFeature, Guardrails):
         if has_prompt and query.purpose == "send" and self._of_agent(flow):
             assert isinstance(request, ModelRequest)
             return await self._decide_on_prompt(flow, request, query, proceed)
+        if isinstance(request, McpRequest) and query.purpose == "send" and sent_beside_arguments(flow):
+            return await self._decide_on_call(flow, None, query, proceed)
         return await proceed(query)
 
     async def _decide_on_prompt(
@@ -75,7 +77,7 @@ class GuardrailHooks(GuardrailsFeature, Guardrails):
     ) -> Evaluation:
         state = flow.state[GuardrailState]
         if not state.is_prompt_checked:
-            if not (first := await _without_flags(query, proceed)).decision.allow:
+            if not (first := await _without_flags(flow, query, proceed)).decision.allow:
                 return first
             await check_prompt(flow, request, self._of_agent(flow), first.decision.redaction_actions)
             state.is_prompt_checked = True
@@ -85,23 +87,27 @@ class GuardrailHooks(GuardrailsFeature, Guardrails):
         require_stock_rule(flow, evaluation, flow.facts.flags)
         return evaluation
 
-    async def _decide_on_call(self, flow: Flow, tool: Tool, query: Query, proceed: Decide) -> Evaluation:
+    async def _decide_on_call(
+        self, flow: Flow, tool: Tool | None, query: Query, proceed: Decide
+    ) -> Evaluation:
+        """Decides on a tool call, or without a `tool` on another message for a proxied MCP server."""
         request, state = flow.request, flow.state.get(GuardrailState)
         flags = sorted(state.answer_flags) if state else []
-        has_arguments = "arguments" in (query.action.details or {}) and not output_tools.is_output(tool)
+        details = query.action.details or {}
+        has_arguments = tool is None or ("arguments" in details and not output_tools.is_output(tool))
         is_sent = has_arguments and (not isinstance(request, ToolRequest) or request.runs_the_tool)
         if is_sent and (readers := self._readers(flow, "tool_arguments", tool)):
-            if not (first := await _without_flags(query, proceed)).decision.allow:
+            if not (first := await _without_flags(flow, query, proceed)).decision.allow:
                 return first
             flags += (own := await check_arguments(flow, readers, first))
             # A proposal's flags must not reach the response's other calls.
-            if isinstance(request, ToolRequest):
+            if isinstance(request, ToolRequest | McpRequest):
                 flow.facts.alerts = list(dict.fromkeys([*flow.facts.alerts, *own]))
         if not flags:
             return await proceed(query)
         known = flow.decisions.subject["context"]["flags"]
         evaluation = await proceed(query.with_context({"flags": list(dict.fromkeys([*known, *flags]))}))
-        if (query.action.details or {})["stage"] != "offer":
+        if details.get("stage") != "offer":
             require_stock_rule(flow, evaluation, flags)
         return evaluation
 
@@ -123,10 +129,13 @@ class GuardrailHooks(GuardrailsFeature, Guardrails):
             record.untrusted["response_policy"] = response_field(flow, state.response)
 
 
-async def _without_flags(query: Query, proceed: Decide) -> Evaluation:
+async def _without_flags(flow: Flow, query: Query, proceed: Decide) -> Evaluation:
     """Returns the decision before any guardrail is asked. Nothing of a denied call goes to a classifier.
 
     It is a preview, so that no total counts a call while its check is pending. A denial is confirmed.
     """
     preview = await proceed(query._replace(purpose="preview"))
+    if preview.decision.allow and query.purpose == "send":
+        for before_guardrails in flow.hooks.before_guardrails:
+            await before_guardrails(flow)
     return preview if preview.decision.allow or query.purpose == "preview" else await proceed(query)

@@ -27,11 +27,22 @@ _WITHHELD = "The tool ran, but its result is withheld."
 
 async def check_arguments(flow: Flow, guardrails: Sequence[Guardrail], allowed: Evaluation) -> list[str]:
     """Returns the flags of the arguments of a call that policy allows so far."""
-    action = allowed.action
-    assert action.tool is not None
-    assert action.details is not None
-    shown = sensitive.hide(action.details["arguments"], *marks_of(flow, action.tool))
-    return (await _check(flow, guardrails, allowed, "tool_arguments", [shown])).flags
+    action, parts = allowed.action, sent_beside_arguments(flow)
+    if action.tool:
+        assert action.details is not None
+        parts.insert(0, sensitive.hide(action.details["arguments"], *marks_of(flow, action.tool)))
+    return (await _check(flow, guardrails, allowed, "tool_arguments", parts)).flags
+
+
+def sent_beside_arguments(flow: Flow) -> list[Any]:
+    """Returns the other content of a message for a proxied MCP server, such as the input that it asked for.
+
+    A notification is left out, so that a call can be cancelled while a classifier is down.
+    """
+    mcp = flow.route.mcp
+    if not (mcp and flow.route.upstream) or mcp.message.method.startswith("notifications/"):
+        return []
+    return [each.value for each in mcp.message.contents(with_arguments=flow.tool is None)]
 
 
 async def check_result(

@@ -14,7 +14,7 @@ from proxy.core.request import ModelRequest
 from proxy.errors import ProxyError
 from proxy.features.quotas import limit_errors, spending
 from proxy.features.quotas.pricing.catalog import PriceCatalog
-from proxy.features.quotas.reservations import CONCURRENT, MONEY, PACE, QuotaCounter, Reservation
+from proxy.features.quotas.reservations import CONCURRENT, MONEY, NOTHING, PACE, QuotaCounter, Reservation
 from proxy.features.quotas.rules import Quota, Quotas
 from proxy.features.quotas.runaway.guard import RunawayGuard
 from proxy.features.quotas.state import Charge, QuotaState, is_counted
@@ -44,6 +44,20 @@ class Admission:
         charge = await self._reserve_until_decided(flow, None)
         self._require_admitted(flow, None, charge)
         self._release(flow, charge)
+
+    async def require_room(self, flow: Flow) -> None:
+        """Raises if one of the caller's limits on requests is used up, and takes nothing from them.
+
+        A limit on a model or an upstream is left to the attempt, since a fallback may pass it.
+        """
+        quota = self._quota_of(flow, self._rules.calendar.day(self._store.now()))
+        counters = _counters_of(flow, flow.state[QuotaState], quota, is_sending=False)
+        if own := tuple(each for each in counters if not each.is_about_the_target):
+            reservation = Reservation(own, holds=NOTHING, holder=flow.task)
+            await self._store.admit(reservation)
+            self._store.settle(reservation)
+            if not reservation.is_admitted:
+                raise limit_errors.error_of(reservation)
 
     async def admit(self, flow: Flow, attempt: Attempt) -> None:
         """Leaves a `Charge` with an admitted reservation in the attempt's state, or raises."""

@@ -121,7 +121,7 @@ class Counters:
                 if reservation.margin and counter.measure == MONEY:
                     self._loose.setdefault(counter.key, set()).add(reservation)
             elif table is not None:
-                table.set_used(counter, used + 1, now)
+                table.set_used(counter, used + reservation.holds[counter.measure], now)
                 if counter.measure == PACE:
                     reservation.delay = (used + 1 - counter.capacity) / counter.per_second
         return blocking

@@ -96,6 +96,10 @@ class QuotaFeature(Feature):
     async def on_unsent(self, flow: Flow, permit: Permit[Request]) -> None:
         await self._admission.admit_unsent(flow)
 
+    async def before_guardrails(self, flow: Flow) -> None:
+        if not flow.caller.is_observed:
+            await self._admission.require_room(flow)
+
     async def on_reserve(self, flow: Flow, attempt: Attempt) -> None:
         await self._admission.admit(flow, attempt)
 

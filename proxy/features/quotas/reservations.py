@@ -12,6 +12,7 @@ REQUESTS, PACE, CONCURRENT, TOKENS, MONEY = range(5)
 Amounts = tuple[int, int, int, int, int]
 """One amount for each measure, in the order of the measures."""
 ONE_CALL: Amounts = (1, 1, 1, 0, 0)
+NOTHING: Amounts = (0, 0, 0, 0, 0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,7 +91,7 @@ class Reservation:
     needs: Amounts = ONE_CALL
     """The amounts that must be free for the call to pass."""
     holds: Amounts = ONE_CALL
-    """The amounts that are reserved while the call is in flight."""
+    """The amounts that the call takes. Those of requests and paces are not given back when it ends."""
     step: Step | None = None
     may_downgrade: bool = False
     """Whether a budget that is nearly spent should block the call, so that it moves to a cheaper model."""

@@ -2,12 +2,14 @@
 
 import time
 from collections import deque
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from adapters import json_text
 from adapters.errors import TooLarge
 from adapters.formats.base import WireFormat
-from adapters.formats.contract import MAX_NAME_LENGTH, ProposedToolCall, View
+from adapters.formats.contract import MAX_NAME_LENGTH, ProposedToolCall, Stretch, View
 from adapters.framing import sse
 from proxy.core.answer_checks import AnswerCheck, AnswerPart
 from proxy.core.flow import Flow
@@ -16,6 +18,20 @@ from proxy.tools import output_tools
 
 LONGEST_GATHERING = 2.0
 """The seconds after which a window is checked although it is not full."""
+LEFT_BEHIND_AFTER = 300
+"""The characters that other parts must gain before a part that gains none is checked to its end."""
+
+
+class _MemberPart(AnswerPart):
+    """The text of a member that has no rule. `on_piece` is told of each piece that it takes."""
+
+    def __init__(self, on_piece: Callable[[str], None]) -> None:
+        super().__init__()
+        self._on_piece = on_piece
+
+    def feed(self, text: str) -> list[Stretch]:
+        self._on_piece(text)
+        return super().feed(text)
 
 
 class AnswerCollector(TextCollector):
@@ -35,11 +51,14 @@ class AnswerCollector(TextCollector):
         await self.check_so_far()
 
     async def check_so_far(self) -> None:
-        data, self.unread_data = self.unread_data, []
+        data = self.unread_data.copy()
+        self.unread_data.clear()
         await self.check.check(self.parts, data)
 
     def text_filter(self, path: tuple[str, ...] = ()) -> AnswerPart:
-        self.parts.append(AnswerPart())
+        self.parts.append(
+            _MemberPart(partial(_drop_last, self.unread_data, path[-1])) if path else AnswerPart()
+        )
         return self.parts[-1]
 
     def mask(self, text: str, *, is_repeat: bool = False) -> str:
@@ -67,6 +86,12 @@ class AnswerCollector(TextCollector):
             self.unread_data.append(value)
 
 
+def _drop_last(data: list[Any], name: str, piece: str) -> None:
+    """Drops a member that has turned out to be a piece of a text. By itself, half a value gets no mask."""
+    if data and data[-1] == {name: piece}:
+        data.pop()
+
+
 class WindowedStream:
     """A stream whose events are released in order, each once the text up to its end has been checked."""
 
@@ -76,7 +101,9 @@ class WindowedStream:
         self._held: deque[tuple[sse.Event, list[tuple[AnswerPart, int]]]] = deque()
         """Each event, with the length to which it brought each part that it added to."""
         self._lengths: dict[AnswerPart, int] = {}
-        self._held_bytes = self._gathered = 0
+        self._grown_at: dict[AnswerPart, int] = {}
+        """The length that all parts had together when each last grew."""
+        self._held_bytes = self._length = self._checked_at = 0
         self._gathering_since = 0.0
         self._free = 0
         """The number of held events that came before any member which is still unread."""
@@ -94,8 +121,9 @@ class WindowedStream:
         grown = [
             (each, len(each.text)) for each in self._collector.parts if len(each.text) != lengths.get(each)
         ]
-        self._gathered += sum(length - lengths.get(part, 0) for part, length in grown)
+        self._length += sum(length - lengths.get(part, 0) for part, length in grown)
         lengths.update(grown)
+        self._grown_at.update((part, self._length) for part, _ in grown)
         if not self._held:
             self._gathering_since = time.monotonic()
         self._held.append((event, grown))
@@ -107,11 +135,13 @@ class WindowedStream:
         if self.editor.closed or self.editor.failed:
             return await self.release()
         released, now = self._checked_events(), time.monotonic()
-        if self._held and (
-            self._gathered >= self._window or now >= self._gathering_since + LONGEST_GATHERING
-        ):
+        is_full = self._length - self._checked_at >= self._window
+        if self._held and (is_full or now >= self._gathering_since + LONGEST_GATHERING):
+            for part, grown_at in self._grown_at.items():
+                part.is_left_behind = self._length - grown_at >= LEFT_BEHIND_AFTER
             await self._collector.check_so_far()
-            self._gathered, self._gathering_since, self._free = 0, time.monotonic(), len(self._held)
+            self._checked_at, self._gathering_since = self._length, time.monotonic()
+            self._free = len(self._held)
             released += self._checked_events()
         return released
 

@@ -115,7 +115,7 @@ function operations.admit(given)
       call("HSET", KEYS[counter.key], "held", add(counter.held, counter.hold))
       extend(counter, reservation.lease)
     else
-      set_used(counter, counter.used + 1)
+      set_used(counter, counter.used + counter.hold)
       if counter.measure == PACE then
         delay = (counter.used + 1 - counter.capacity) / counter.per_second
       end
