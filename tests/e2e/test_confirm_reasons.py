@@ -192,6 +192,33 @@ def test_an_approved_call_waits_again_if_it_now_needs_another_approver(stored, u
     assert (steps, len(executions(upstream))) == (["requested", "approved", "reopened", "approved"], 2)
 
 
+def test_a_write_that_was_held_for_a_label_is_not_also_sent_from_another_session(stored, upstream):
+    labelled, clean = ((user := caller()) | {"X-Sidegate-Session": "a"}, user | {"X-Sidegate-Session": "b"})
+    API.call(stored, "salary", {}, labelled)
+    approval = hold(stored, "refund", {"n": 1}, labelled)
+    assert API.call(stored, "refund", {"n": 2}, clean).code is None
+    assert API.call(stored, "refund", {"n": 1}, clean).data["approval_id"] == approval
+    decide(stored, approval, headers=as_role("legal"))
+    eventually(lambda: API.call(stored, "refund", {"n": 1}, clean).code is None)
+    assert executions(upstream) == [{}, {"n": 2}, {"n": 1}]
+
+
+def test_approvals_that_race_with_a_new_reason_do_not_answer_for_it(stored, upstream):
+    def keep_approving():
+        while decide(stored, approval, headers=finance).json.get("state") != "pending" and not is_sent():
+            pass
+
+    def is_sent():
+        return any(executions(upstream))
+
+    finance = as_role("finance")
+    for _ in range(3):
+        approval = hold(stored, "refund", {"why": [OVER_CAP]}, headers := caller())
+        API.call(stored, "salary", {}, headers)
+        endpoints.at_once(12, keep_approving)
+        assert (shown(stored, approval)["state"], is_sent()) == ("pending", False)
+
+
 def test_an_admins_approval_of_a_proposal_does_not_answer_for_a_later_reason(stored, upstream):
     def calls():
         upstream.reset()

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 
 from adapters import json_text
 from adapters.errors import TooLarge
+from proxy.config import data_labels
 from proxy.core.context import BuildContext
 from proxy.core.flow import Flow
 from proxy.features.approvals.signatures import Signatures
@@ -26,6 +27,7 @@ class Approvals:
         self.ledger = context.storage.get(Ledger)
         self.signatures = Signatures(context.storage.get(HashStore))
         self.settings = context.config.approvals
+        self.has_labels = bool(data_labels.given_in(context.config))
         self._retention = context.config.idempotency.retention
         self._audit = context.audit
         self._steps = context.host.metrics.counter(

@@ -49,7 +49,7 @@ class Executions:
         self, flow: Flow, permit: Permit[ToolRequest], proceed: ToolHandler
     ) -> web.StreamResponse:
         request = permit.request
-        if not (request.key or _needs_approval(flow, permit)):
+        if not (request.key or _needs_approval(flow, permit) or await self._joins_labelled(flow, request)):
             return await proceed(flow, permit)
         draft = Entry(
             "keyed", flow.caller.digest, request.key, identity_of(flow, request), agent=flow.caller.agent
@@ -64,6 +64,20 @@ class Executions:
             entry = await self._open(flow, permit, draft)
         with self._ledger.waited_for(entry.id):
             return await self._follow(flow, permit, entry, may_send=True)
+
+    async def _joins_labelled(self, flow: Flow, request: ToolRequest) -> bool:
+        """Returns whether the identical write was held in a labelled conversation, and joins it if so.
+
+        Policy may let the write go on without the labels, and its approval would then send it again.
+        """
+        state = flow.state[ApprovalState] if self._approvals.has_labels and request.tool.may_write else None
+        if state is None or state.has_looked_for_earlier:
+            return False
+        with suppress(ProxyError):  # An outage stops only the calls that a label could refuse.
+            earlier = await self.earlier_entry(flow, request)
+            if earlier and earlier.snapshot and Snapshot.unpack(earlier.snapshot).data_labels:
+                state.earlier = earlier
+        return state.joins_an_approval
 
     async def report(self, flow: Flow, permit: Permit[ToolRequest], entry: Entry) -> web.StreamResponse:
         """Returns what has become of a call. Asking about a call never sends it."""

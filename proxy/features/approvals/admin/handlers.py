@@ -181,9 +181,14 @@ async def decide(
     if verb == "approve" and not await _sign(generation, access, entry):
         approvals.record_step(name, "partly_approved", by=by, reason=reason)
         return await _response(generation, entry)
-    decided = await approvals.ledger.decide(name, "ready" if verb == "approve" else "rejected", by, reason)
+    if verb == "approve":  # The call may meanwhile have come to wait for others than were checked here.
+        decided = await approvals.ledger.decide(name, "ready", by, reason, snapshot=entry.snapshot)
+    else:
+        decided = await approvals.ledger.decide(name, "rejected", by, reason)
     if decided is None:
         state = (await generation.storage.get(Ledger).get(name) or entry).shown_state
+        if state == "pending":
+            raise ProxyError("ALREADY_DECIDED", "This approval was given, and now waits for other approvers.")
         raise ProxyError("ALREADY_DECIDED", f"This approval is no longer pending: it is {state}.")
     approvals.record_step(name, decided.shown_state, by=by, reason=reason)
     if decided.kind == "change" and verb == "approve":

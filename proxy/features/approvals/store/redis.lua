@@ -281,9 +281,10 @@ function operations.has_sent()
   return call("ZCOUNT", KEYS[FIRST], now, "+inf")
 end
 
-function operations.decide(state, by, reason)
+function operations.decide(state, by, snapshot, reason)
   local entry = in_state(KEYS[FIRST], "pending", state == "rejected" and "ready" or nil)
   return entry
+    and (snapshot == "" or snapshot == call("HGET", entry.at, "snapshot"))
     and change(entry, {
       state = state,
       decided_by = by,

@@ -137,9 +137,11 @@ class RedisLedger(Ledger):
     async def has_sent(self, draft: Entry) -> bool:
         return bool(await self._run("has_sent", keys=[key_name("sent", draft.scope, draft.fingerprint)]))
 
-    async def decide(self, entry_id: str, state: State, by: str, reason: str | None) -> Entry | None:
+    async def decide(
+        self, entry_id: str, state: State, by: str, reason: str | None, *, snapshot: bytes = b""
+    ) -> Entry | None:
         row = await self._change(
-            entry_id, "decide", state, by.encode(errors="replace"), *filter(None, [reason])
+            entry_id, "decide", state, by.encode(errors="replace"), snapshot, *filter(None, [reason])
         )
         self._wake(entry_id)
         return _entry(row) if row else None

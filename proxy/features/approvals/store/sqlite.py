@@ -157,12 +157,15 @@ class SqliteLedger(SqliteStore, Ledger):
         condition = "scope = ?2 AND fingerprint = ?3 AND state IN ('running', 'done', 'unknown') LIMIT 1"
         return bool(await self._find(condition, draft.scope, draft.fingerprint, columns=_IN_BRIEF))
 
-    async def decide(self, entry_id: str, state: State, by: str, reason: str | None) -> Entry | None:
+    async def decide(
+        self, entry_id: str, state: State, by: str, reason: str | None, *, snapshot: bytes = b""
+    ) -> Entry | None:
         before = "'pending', 'ready'" if state == "rejected" else "'pending'"
         changes = (
             "state = ?3, decided_by = ?4, reason = ?5, purge_at = iif(?3 = 'rejected', expires_at, purge_at)"
         )
-        return await self._transition(entry_id, f"{_STATE} IN ({before})", changes, state, by, reason)
+        condition = f"{_STATE} IN ({before}) AND coalesce(snapshot = ?6, TRUE)"
+        return await self._transition(entry_id, condition, changes, state, by, reason, snapshot or None)
 
     async def claim(self, entry_id: str) -> bool:
         self._refuse_if_being_moved()
