@@ -23,6 +23,7 @@ TOOLS = {
     "工资": {"permission": "read_only", "data_labels": ["薪资"], "request": "POST /wage"},
     "mail": MAIL,
     "letter": MAIL | {"requires_confirmation": True},
+    "search": HR,
     "note": {"idempotent": True},
 }
 API, MOUNT, MEMORY = Endpoint("/tools", "crm"), Endpoint("/crm", "crm"), Endpoint("/tools", "memory")
@@ -161,6 +162,20 @@ def test_anonymous_users_share_labels_only_within_a_session(sidecar):
         False,
         True,
     ]
+
+
+@pytest.mark.parametrize("sent_by", ["header", "body", "nobody"])
+@pytest.mark.parametrize("read_by", ["header", "body", "nobody"])
+def test_a_session_keeps_a_label_wherever_its_user_is_named(stored, read_by, sent_by):
+    def ask(named_by, user, session, **members):
+        headers = {"X-Sidegate-Session": session} | {"header": {"X-Sidegate-User": user}}.get(named_by, {})
+        return stored.post(CHAT, prompt(**members, **{"body": {"user": user}}.get(named_by, {})), headers)
+
+    user, session = someone(), someone()
+    assert ask(read_by, user, session, model="qwen", messages=after_reading("people")).status == 200
+    assert ask(sent_by, user, session, model="gpt-far").reasons == REFUSED
+    assert ask(sent_by, user, someone(), model="gpt-far").status == 200
+    assert ask("header", someone(), session, model="gpt-far").status == (403 if read_by == "nobody" else 200)
 
 
 def test_a_call_that_brings_no_result_gives_no_label(sidecar):
@@ -314,6 +329,13 @@ def test_a_tool_that_the_provider_runs_is_hidden(sidecar, upstream):
     (hidden,) = sidecar.record(sidecar.post(CHAT, prompt(tools=tools), headers))["tools_hidden"]
     assert upstream.received[-1].json["tools"] == tools[:1]
     assert "The label 'hr' came from the result of 'crm.salary'" in hidden["reasons"][0]["message"]
+
+
+def test_a_tool_that_the_provider_runs_is_not_taken_for_a_labelled_one_behind_a_prefix(sidecar):
+    offering = prompt(model="gpt-far", tools=[{"type": "file_search"}])
+    assert sidecar.post(CHAT, offering, caller()).status == 200
+    prefixed = prompt(model="gpt-far", messages=after_reading("mcp__people__search"))
+    assert sidecar.post(CHAT, prefixed, caller()).reasons == REFUSED
 
 
 @pytest.mark.parametrize("session", [None, "s"])

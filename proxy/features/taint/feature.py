@@ -4,7 +4,6 @@ The request's own history comes first. The store adds what that cannot show: the
 conversation that the provider stores, the response that proposed a tool call, and its caller's data labels.
 """
 
-from dataclasses import replace
 from typing import Self
 
 from proxy.config import data_labels
@@ -162,10 +161,6 @@ class TaintFeature(Feature):
             await self._caller_labels.add(flow, facts.result_taint.labels)
         if flow.caller.context.session:
             await self._add_to_session(flow, facts.result_taint)
-        if facts.result_taint.labels and (session := facts.asking_session):
-            asking = flow.caller._replace(context=replace(flow.caller.context, session=session))
-            hashes = {session_key(asking): fields_of(facts.result_taint)}
-            await self._store.add(flow, hashes, SESSION_KEPT_FOR, has_labels=True)
 
     async def _add_to_session(self, flow: Flow, taint: Taint) -> None:
         state = flow.state[TaintState]
@@ -198,7 +193,8 @@ def _read_history(flow: Flow, request: ModelRequest) -> None:
     catalog, names = flow.plan.catalog, labels.tools_read(request)
     if untrusted := next((name for name in names if catalog.is_untrusted(catalog.named(name))), None):
         flow.facts.taint |= flag_sources.untrusted(flow, untrusted)
-    flow.facts.taint |= labels.of_tools(flow, names) | labels.of_built_in_results(flow, request)
+    flow.facts.taint |= labels.of_tools(flow, names, request.hosted_tools)
+    flow.facts.taint |= labels.of_built_in_results(flow, request)
     flow.state[TaintState].own_labels = flow.facts.taint.labels
 
 

@@ -1,16 +1,17 @@
 """Finds the data labels that a request has read, and stores them for its session and its caller."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Sequence
 
 from adapters import json_text
 from adapters.formats.contract import MAX_NAME_LENGTH
 from proxy.core.caller import Caller
 from proxy.core.flow import Flow
+from proxy.core.keys import short_digest
 from proxy.core.request import ModelRequest
 from proxy.core.taint import DataLabel, Taint
 from proxy.features.taint import proposers
-from proxy.features.taint.stored import TaintStore, session_key
+from proxy.features.taint.stored import SESSION_KEPT_FOR, TaintStore, session_key
 from proxy.reporting import flag_sources
 from proxy.storage.hash_store import HashFields
 
@@ -19,6 +20,7 @@ CALLER_KEPT_FOR = 86400.0
 _RENEWED_AFTER = 60.0
 """The age in seconds below which a label is not stored again, so that most reads write nothing."""
 _LIFETIME = CALLER_KEPT_FOR + _RENEWED_AFTER
+_ANY_NAME = "*"
 
 
 class _CallerState:
@@ -33,7 +35,8 @@ class CallerLabels:
     """The labels of identified callers, for the calls that do not say which conversation they are of.
 
     A call without a session may be of any of its caller's conversations. So it has the labels of all of them,
-    and each of them has the labels that it reads.
+    and each of them has the labels that it reads. Within a session, a product may name the user in a header,
+    in the body or not at all, so a call also has the labels of those whose user does not contradict its own.
     """
 
     def __init__(self, store: TaintStore) -> None:
@@ -41,37 +44,60 @@ class CallerLabels:
 
     async def recall(self, flow: Flow) -> None:
         """Adds the labels that the request has from its session and from its caller."""
-        caller = flow.caller
-        of_caller = [_everywhere(caller), _outside_sessions(caller)] if caller.user.id else []
+        caller, session = flow.caller, _named_session(flow)
+        lifetimes = dict.fromkeys(_of_caller(caller), _LIFETIME)
+        if session:
+            others = _in_session(caller, session, None if caller.user.id else _ANY_NAME)
+            lifetimes |= dict.fromkeys([_own_in_session(caller, session), others], SESSION_KEPT_FOR)
         keys = [session_key(caller)] if caller.context.session else []
-        found = await self._store.read(flow, [*keys, *of_caller])
+        found = await self._store.read(flow, [*keys, *lifetimes])
         proposers.take_labels(flow, found[0] if keys else {})
         facts, fresh, now = flow.facts, flow.state[_CallerState].fresh, time.time()
-        for key, fields in zip(of_caller, found[len(keys) :], strict=True):
+        for (key, lifetime), fields in zip(lifetimes.items(), found[len(keys) :], strict=True):
             ages = {label: now - read_at for label, read_at in _entries(fields)}
             fresh |= {(key, label.name) for label, age in ages.items() if age < _RENEWED_AFTER}
-            if not _names_a_session(flow) or key == of_caller[-1]:
-                facts.taint |= Taint.labelled(label for label, age in ages.items() if age < _LIFETIME)
+            if not (session and key == _everywhere(caller)):
+                facts.taint |= Taint.labelled(label for label, age in ages.items() if age < lifetime)
 
-    async def add(self, flow: Flow, labels: Iterable[DataLabel]) -> None:
+    async def add(self, flow: Flow, labels: Sequence[DataLabel]) -> None:
         """Stores labels that the request's caller has read. An anonymous caller is nobody in particular."""
-        caller, now, fresh = flow.caller, time.time(), flow.state[_CallerState].fresh
-        if not caller.user.id:
-            return
-        keys = [_everywhere(caller)] + ([] if _names_a_session(flow) else [_outside_sessions(caller)])
+        caller, session = flow.caller, _named_session(flow)
+        await self._add(flow, labels, _of_caller(caller)[: 1 if session else None], _LIFETIME)
+        for each in filter(None, (session, flow.facts.asking_session)):
+            own = _own_in_session(caller, each)
+            new = [label for label in labels if (own, label.name) not in flow.state[_CallerState].fresh]
+            keys = [own, _in_session(caller, each, _ANY_NAME)] if caller.user.id else [own]
+            await self._add(flow, new, keys, SESSION_KEPT_FOR)
+
+    async def _add(self, flow: Flow, labels: Sequence[DataLabel], keys: list[str], lifetime: float) -> None:
+        now, fresh = time.time(), flow.state[_CallerState].fresh
         hashes: dict[str, HashFields] = {}
         for label in labels:
             # A hash lasts as long as its newest field, so each label has its own time.
             entry = json_text.dump_plain([label.source, label.request_id, now]).decode()
             for key in [key for key in keys if (key, label.name) not in fresh]:
                 hashes.setdefault(key, {})[label.name] = entry
-        await self._store.add(flow, hashes, _LIFETIME, has_labels=True)
+        await self._store.add(flow, hashes, lifetime, has_labels=True)
         fresh |= {(key, name) for key, fields in hashes.items() for name in fields}
 
 
-def _names_a_session(flow: Flow) -> bool:
-    """Returns whether the product gave a session. A run that was given none has its own id in that place."""
-    return flow.caller.context.session not in (None, flow.facts.job_id)
+def _named_session(flow: Flow) -> str | None:
+    """Returns the session that the product gave. A run that was given none has its own id in that place."""
+    session = flow.caller.context.session
+    return None if session == flow.facts.job_id else session
+
+
+def _of_caller(caller: Caller) -> list[str]:
+    return [_everywhere(caller), _outside_sessions(caller)] if caller.user.id else []
+
+
+def _own_in_session(caller: Caller, session: str) -> str:
+    return _in_session(caller, session, caller.digest if caller.user.id else None)
+
+
+def _in_session(caller: Caller, session: str, reader: str | None) -> str:
+    """Returns the key of what one caller, any named user, or with None no named user read in a session."""
+    return f"session_labels:{short_digest(caller.agent, caller.user.tenant, reader, session)}"
 
 
 def _everywhere(caller: Caller) -> str:
@@ -98,13 +124,20 @@ def tools_read(request: ModelRequest) -> list[str]:
     return list(dict.fromkeys(name[:MAX_NAME_LENGTH] for name in names))
 
 
-def of_tools(flow: Flow, names: Iterable[str]) -> Taint:
-    """Returns the labels of these tools' results."""
+def of_tools(flow: Flow, names: Iterable[str], hosted: Container[str] = ()) -> Taint:
+    """Returns the labels of these tools' results.
+
+    A provider names its `hosted` tools itself, so `web_search` is no declared `search` behind a prefix.
+    """
     catalog = flow.plan.catalog
     return Taint.labelled(
         flag_sources.data_label(flow, label, name)
         for name in names
-        for label in catalog.labels_of(catalog.named(name))
+        for label in (
+            catalog.named(name).settings.data_labels
+            if name in hosted
+            else catalog.labels_of(catalog.named(name))
+        )
     )
 
 

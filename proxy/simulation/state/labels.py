@@ -57,10 +57,13 @@ class SimulatedLabels:
             return searched_labels(self._config, agent, arguments)
         return self.given if tool == "memory.get" else frozenset()
 
-    def read(self, caller: Caller, proposed_by: str | None, now: float) -> Labels:
+    def read(self, caller: Caller, proposed_by: str | None, now: float, *, is_own: bool = True) -> Labels:
+        """Returns a call's labels. `is_own` is false for another caller, whose session the call may share."""
         keys: list[Hashable] = [proposed_by, caller]
         if caller.user:
             keys.append(caller.without_session() if caller.session else _everywhere(caller))
+        if caller.session and is_own:
+            keys.append(_in_session(caller, is_named=not caller.user))
         found = [
             {name: "" if each.surely_until > now else each.doubt}
             for key in keys
@@ -77,6 +80,9 @@ class SimulatedLabels:
             self._add(caller, labels, now, SESSION_KEPT_FOR, caller.doubt)
 
     def add_to_caller(self, caller: Caller, labels: Labels, now: float) -> None:
+        if caller.session:
+            key = _in_session(caller, is_named=bool(caller.user))
+            self._add(key, labels, now, SESSION_KEPT_FOR, caller.doubt)
         if caller.user:
             sessionless = caller.without_session()
             for key in [_everywhere(caller)] + ([] if caller.session else [sessionless]):
@@ -97,6 +103,11 @@ class SimulatedLabels:
             why = own or doubt
             known[name] = _Read(known.get(name, _Read()).surely_until if why else until, until, why)
         self._table.put(key, known, until)
+
+
+def _in_session(caller: Caller, *, is_named: bool) -> Hashable:
+    """Returns the key of what named users, or else anonymous ones, read in a session."""
+    return caller.agent, caller.tenant, caller.session, is_named
 
 
 def _everywhere(caller: Caller) -> Hashable:

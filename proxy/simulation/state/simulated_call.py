@@ -90,7 +90,8 @@ class SimulatedCall:
         state = self._state
         found = state.labels.read(self._caller, self._record.get("proposed_by"), self._now)
         if other := self._may_read_from:
-            found = joined(found, doubted(state.labels.read(other, None, self._now), _ONLY_SOME_NAMED))
+            shared = state.labels.read(other, None, self._now, is_own=False)
+            found = joined(found, doubted(shared, _ONLY_SOME_NAMED))
         found = joined(found, self._own_labels)
         if not (state.is_of_a_sample and "data_labels" in self._recorded):
             return found
