@@ -191,7 +191,8 @@ def _takes_the_amount(total: Total, tool: Tool, argument: str) -> bool:
 
 def _values_at(value: Any, path: list[str]) -> Iterator[Any]:
     """Yields each value at the path, going through every item of a list."""
-    if isinstance(value, list):
+    # An empty list is no amount. A form leaves it out, and the tool may then take "all".
+    if isinstance(value, list) and (value or path):
         for item in value:
             yield from _values_at(item, path)
     elif not path:

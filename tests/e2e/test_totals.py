@@ -12,7 +12,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support import endpoints
-from tests.support.endpoints import ENDPOINTS, decide, executions, in_background, pending, someone
+from tests.support.endpoints import ENDPOINTS, at_once, decide, executions, in_background, pending, someone
 from tests.support.model_responses import Reply, responses_body
 from tests.support.programs import eventually, program
 from tests.support.redis_servers import Redis
@@ -65,7 +65,7 @@ def configuration(url, **sections):
         },
         limits=[{"per": ["user"], "only": {"tenant": "limited"}, "requests": "1/day"}],
         totals={
-            "refunded": summing("crm.refund", "files.refund", "stock"),
+            "refunded": summing("crm.refund", "files.refund", "stock", "crm.coded", "crm.settle"),
             "credited": summing("crm.credit", "files.credit", "clock"),
             "tipped": summing("crm.tip"),
             "asked": {"only": {"model": "small-b"}, "per": ["user"]},
@@ -76,6 +76,10 @@ def configuration(url, **sections):
             "watched": {"key": "sg-watched-key", "mode": "observe", "tools": ["crm.*"]},
         },
     )
+    config["tools"] |= {
+        "crm.coded": {"upstream": "crm", "request": "POST /coded", "answer": {"code": "errcode"}},
+        "crm.settle": {"upstream": "crm", "request": "POST /settle", "idempotent": True},
+    }
     return config | sections
 
 
@@ -114,7 +118,7 @@ def test_decimals_add_exactly(stored, user):
 
 @pytest.mark.parametrize(
     "arguments",
-    [{"amount": each} for each in (-100, "-100", None, True, "一百", "1e2", {"n": 1}, 1e300)]
+    [{"amount": each} for each in (-100, "-100", None, True, "一百", "1e2", {"n": 1}, [], 1e300)]
     + [{}, {"Amount": 400}, {"amount": 1, "AMOUNT": 400}],
     ids=str,
 )
@@ -144,6 +148,16 @@ def test_only_a_call_that_surely_did_nothing_gives_its_amount_back(
     assert refund(stored, user, 0)[1] == 400 * is_kept
 
 
+@pytest.mark.parametrize(
+    ("result", "kept"), [({"errcode": 40001}, 0), ({"errcode": 0}, 400), ({"a": 1}, 400)]
+)
+@pytest.mark.parametrize("endpoint", [MOUNT, API])
+def test_a_failing_code_inside_a_200_gives_the_amount_back(sidecar, upstream, user, endpoint, result, kept):
+    endpoints.serve(upstream, lambda _, respond: respond(result))
+    sidecar.post(*endpoint.request("coded", {"amount": 400}, user))
+    assert refund(sidecar, user, 0)[1] == kept
+
+
 def test_a_call_that_a_limit_refuses_gives_its_amount_back(stored, user):
     user["X-Sidegate-Tenant"] = "limited"
     assert [refund(stored, user, 100) for _ in range(3)] == [([], 100), *[(["RATE_LIMITED"], 200)] * 2]
@@ -153,6 +167,26 @@ def test_a_repeat_with_its_key_gets_the_stored_result_at_the_cap(stored, upstrea
     assert [refund(stored, user, 400, **{"Idempotency-Key": "k"}) for _ in range(3)] == [([], 400)] * 3
     assert refund(stored, user, 400, **{"Idempotency-Key": "another"}) == (["OVER_CAP"], 800)
     assert len(executions(upstream)) == 1
+
+
+@pytest.mark.parametrize("action", ["refund", "credit"])
+def test_requests_that_come_together_with_one_key_are_one_call(stored, upstream, user, action):
+    barrier = threading.Barrier(6)
+
+    def send():
+        barrier.wait()
+        return refund(stored, user, 400, action, **{"Idempotency-Key": "k"})
+
+    assert (at_once(6, send), len(executions(upstream))) == ([([], 400)] * 6, 1)
+
+
+@pytest.mark.parametrize(("statuses", "kept"), [((503, 429, 200), 400), ((429, 200), 400), ((429,), 0)])
+def test_the_tries_of_a_keyed_call_to_an_idempotent_tool_count_once(stored, upstream, user, statuses, kept):
+    for status in statuses:
+        upstream.sends(status=status)
+        assert refund(stored, user, 400, "settle", **{"Idempotency-Key": "k"})[1] == 400
+    assert refund(stored, user, 0)[1] == kept
+    assert refund(stored, user, 400, "settle", **{"Idempotency-Key": "another"})[1] == kept + 400
 
 
 @pytest.mark.parametrize("name", ["crm_refund", "mcp__crm__crm_refund"])

@@ -15,6 +15,7 @@ from proxy.core.context import BuildContext, Live
 from proxy.core.feature import Buffering, Feature, ToolHandler
 from proxy.core.flow import Flow
 from proxy.core.ingress import Ingress
+from proxy.core.outcome import Outcome
 from proxy.core.permit import Permit
 from proxy.core.ports import ApprovalService, SessionApproval, ToolCallProposal
 from proxy.core.record import Record
@@ -24,6 +25,7 @@ from proxy.features.approvals.approvals import Approvals
 from proxy.features.approvals.duplicates import Duplicates
 from proxy.features.approvals.endpoints import ApprovalIngress, ResumeIngress
 from proxy.features.approvals.executions import Executions
+from proxy.features.approvals.first_requests import FirstRequests
 from proxy.features.approvals.maintenance import MaintenanceLoop
 from proxy.features.approvals.proposals import Proposals
 from proxy.features.approvals.resumes import Resumes
@@ -48,6 +50,7 @@ class ApprovalFeature(Feature, ApprovalService):
         self._duplicates = Duplicates(context, self.approvals)
         self.resumes = Resumes(context.storage.get(TtlStore))
         self.executions = Executions(context.config.idempotency, self.approvals, self._duplicates)
+        self._first_requests = FirstRequests(context, self.executions)
         self._proposals = Proposals(context.storage.get(TtlStore), self.approvals)
         self._has_own_admin = has_admin(context.config)
 
@@ -103,6 +106,9 @@ class ApprovalFeature(Feature, ApprovalService):
     async def on_proposal(self, flow: Flow, attempt: ModelAttempt, call: ToolCallProposal) -> None:
         if call.evaluation.decision.confirm:
             await self._proposals.hold(flow, attempt, call)
+
+    def on_finish(self, flow: Flow, outcome: Outcome) -> None:
+        self._first_requests.finish(flow)
 
     def on_tool_record(self, flow: Flow, record: Record) -> None:
         if (state := flow.state.get(ApprovalState)) and (entry := state.entry) and entry.kind != "keyed":
@@ -162,7 +168,7 @@ class ApprovalFeature(Feature, ApprovalService):
         if not isinstance(request, ToolRequest):
             return False
         if request.runs_the_tool and not state.has_looked_for_earlier:
-            state.earlier = await self.executions.earlier_entry(flow, request)
+            state.earlier = await self._first_requests.earlier_entry(flow, request)
             state.has_looked_for_earlier = True
         return state.is_repeat or not request.runs_the_tool
 

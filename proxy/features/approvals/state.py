@@ -58,6 +58,8 @@ class ApprovalState:
     earlier: Entry | None = None
     """The entry of an earlier request for this very call, if a feature has asked for it."""
     has_looked_for_earlier = False
+    first_mark: tuple[int, float] | None = None
+    """The name and the expiry of the mark by which this request goes before others with its key."""
     is_claimed = False
     """Whether this request is the one that sends the entry's call."""
     left_no_trace = False

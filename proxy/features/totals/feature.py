@@ -3,27 +3,34 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Self
 
+from adapters.errors import Unreadable
 from proxy.authorization.evaluate import enforce, evaluate
 from proxy.core import observe
 from proxy.core.attempt import Attempt, ModelAttempt, ToolAttempt
 from proxy.core.context import BuildContext
 from proxy.core.decisions import Evaluation, Query
-from proxy.core.feature import Decide, DeliveredToolCall, Feature
+from proxy.core.feature import Buffering, Decide, DeliveredToolCall, Feature
 from proxy.core.flow import Flow
 from proxy.core.keys import short_digest
 from proxy.core.outcome import Outcome, attempt_outcome
-from proxy.core.request import ModelRequest, Request
+from proxy.core.permit import Permit
+from proxy.core.request import ModelRequest, Request, ToolRequest
 from proxy.errors import ProxyError
 from proxy.features.totals.counting import Counted, Counting
 from proxy.features.totals.store.base import Stage, TotalStore
+from proxy.forwarding.tools.results import parse_result
 from proxy.policy.inputs import Action
 from proxy.policy.totals import Charge, InvalidAmount, Totals, as_input
 from proxy.storage.ownership_store import RETENTION
 from proxy.storage.ttl_store import Item, TtlStore
+from proxy.tools.snapshot import fingerprint
 
 _RECEIPTS = "counted"
+_RETRY_SHARE = 1 / 24
+"""The part of a window in which a retry is not counted again. Its amount expires with the first try's."""
 
 
 class _State:
@@ -34,6 +41,8 @@ class _State:
     action: Action | None = None
     """The action for which the request was counted."""
     may_have_run = False
+    retry_receipt = ""
+    """The name under which the request is noted as counted, if it fails and may be sent again."""
     proposal: Counted | None = None
     """The call in the response that policy has just allowed, and that a later guard may still remove."""
     receipt = ""
@@ -93,6 +102,8 @@ class TotalsFeature(Feature):
 
         state, stage = flow.state[_State], _stage_of(query.action)
         receipt = short_digest(flow.caller.header_digest, query.stored_id) if query.stored_id else ""
+        if query.purpose == "send":
+            state.retry_receipt = _retry_receipt(flow, charges)
         if await self._is_counted_already(flow, query, receipt):
             charges = [each._replace(amount=0) for each in charges]
         elif query.purpose == "preview" and state.own and not stage:  # A fallback is the same call.
@@ -113,7 +124,17 @@ class TotalsFeature(Feature):
             assert isinstance(flow.request, ModelRequest)
             is_new = flow.request.format.purpose == "generate"
             return not is_new and await self._receipts.get(_RECEIPTS, receipt, "") is not None
-        return query.purpose == "send" and await flow.plan.approvals.is_repeat(flow)
+        if query.purpose != "send":
+            return False
+        if await flow.plan.approvals.is_repeat(flow):
+            return True
+        retry = flow.state[_State].retry_receipt
+        return bool(retry) and await self._receipts.get(_RECEIPTS, retry, "") is not None
+
+    def buffering(self, flow: Flow, permit: Permit[ToolRequest]) -> Buffering:
+        """Has a mount read a short result, in which the service's own code may say that it did nothing."""
+        is_counted = (state := flow.state.get(_State)) is not None and state.own is not None
+        return Buffering.IF_SHORT if is_counted and permit.request.tool.shape else Buffering.NONE
 
     async def on_reserve(self, flow: Flow, attempt: Attempt) -> None:
         """Counts a model request anew for a fallback, which may come under other totals."""
@@ -134,7 +155,7 @@ class TotalsFeature(Feature):
     def on_attempt_end(self, flow: Flow, attempt: Attempt, is_last: bool) -> None:
         if (state := flow.state.get(_State)) is None:
             return
-        state.may_have_run |= _may_have_run(attempt)
+        state.may_have_run |= _may_have_run(flow, attempt)
         # The calls in a response that the product never got are given back.
         lost = [(state.proposal, "")] if state.proposal else []
         if not (attempt.progress.is_committed or (is_last and flow.outcome == "ok")):
@@ -146,8 +167,15 @@ class TotalsFeature(Feature):
                 flow.writes.append(self._background.spawn(self._receipts.take(_RECEIPTS, receipt, "")))
 
     def on_finish(self, flow: Flow, outcome: Outcome) -> None:
-        if (state := flow.state.get(_State)) and state.own and not state.may_have_run:
+        if not ((state := flow.state.get(_State)) and state.own):
+            return
+        if not state.may_have_run:
             flow.writes.append(self._store.undo(*state.own))
+        elif state.retry_receipt and outcome != "ok":
+            lifetime = min(each.window for each in state.own.charges) * _RETRY_SHARE
+            item = Item(b"", time.time() + lifetime, flow.caller.agent)
+            noted = self._receipts.put(_RECEIPTS, state.retry_receipt, "", item)
+            flow.writes.append(self._background.spawn(noted))
 
 
 def _stage_of(action: Action) -> Stage:
@@ -155,7 +183,16 @@ def _stage_of(action: Action) -> Stage:
     return stage
 
 
-def _may_have_run(attempt: Attempt) -> bool:
+def _retry_receipt(flow: Flow, charges: Sequence[Charge]) -> str:
+    """Returns the name that all tries of a keyed call to an idempotent tool share, since it acts once."""
+    request = flow.request
+    if not (isinstance(request, ToolRequest) and request.key and request.tool.is_idempotent):
+        return ""
+    call = fingerprint(request.tool.key, request.arguments)
+    return short_digest(flow.caller.digest, request.key, call, *(each.counter for each in charges))
+
+
+def _may_have_run(flow: Flow, attempt: Attempt) -> bool:
     """Returns False only if the attempt surely did nothing. An error alone does not show that."""
     progress = attempt.progress
     is_ok = attempt_outcome(progress, attempt.error) == "ok"
@@ -163,6 +200,10 @@ def _may_have_run(attempt: Attempt) -> bool:
         return is_ok or (progress.is_sent and not 300 <= progress.status < 500)
     if attempt.served_from or attempt.is_unfinished:
         return False
+    tool = attempt.request.tool
+    if attempt.is_declined is None and attempt.delivered and tool.shape:  # A mount passes a result on unread.
+        with suppress(Unreadable, ProxyError):
+            return not parse_result(flow, tool, attempt.delivered).is_declined
     return (is_ok and attempt.is_declined is not True) or (progress.is_sent and not attempt.has_done_nothing)
 
 
