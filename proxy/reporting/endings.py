@@ -10,12 +10,11 @@ from proxy.core.flow import Flow
 from proxy.core.outcome import Outcome
 from proxy.core.record import Record
 from proxy.core.request import ModelRequest, PassthroughRequest
-from proxy.detection.fields import FieldRule, Fields
 from proxy.detection.scrubber import REDACTED
 from proxy.errors import ProxyError
 from proxy.reporting.reasons import hidden_field, offer_fields, proposal_field, violation_field
 from proxy.reporting.scrubbing import MAX_ARGUMENT_BYTES
-from proxy.reporting.secret_arguments import recorded_error, recorded_result
+from proxy.reporting.secret_arguments import recorded_error, recorded_result, without_fields
 
 _RARER_USAGE = ("cache_write_1h", "image_input", "image_output", "audio_input", "audio_output")
 
@@ -129,8 +128,7 @@ def _add_tool(flow: Flow, attempt: ToolAttempt, outcome: Outcome, record: Record
     record.trusted.update({name: value for name, value in rarer.items() if value})
     if tool.settings.audit == "full" and attempt.data is not None:
         # Whoever may see these fields, those who read the log may not.
-        rules = [*(FieldRule(path, "mask") for path in tool.settings.result_fields), *attempt.permit.fields]
-        data = Fields(rules, set()).without(attempt.data) if rules else attempt.data
+        data = without_fields(tool, attempt.data, attempt.permit.fields)
         if len(json_text.dump_plain(data)) <= MAX_ARGUMENT_BYTES:
             record.untrusted["result"] = recorded_result(flow, attempt.request, data)
         else:

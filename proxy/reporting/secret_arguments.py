@@ -1,6 +1,6 @@
 """Keeps a tool's secrets out of the arguments, the result and the messages that are recorded for a call."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from adapters import json_text
@@ -53,18 +53,35 @@ def recorded_history(flow: Flow, history: list[JsonObject]) -> list[JsonObject]:
 
 
 def _recorded_call(flow: Flow, call: JsonObject) -> JsonObject:
-    tool, given = flow.plan.catalog.named(call["tool"]), call.get("arguments")
+    versions = flow.plan.catalog.versions_of(call["tool"])
     # The descriptor is the only thing that says what is secret, so nothing is recorded once it has gone.
-    if tool.settings.audit == "minimal" or not tool.is_declared:
+    if not versions or any(each.settings.audit == "minimal" for each in versions):
         return call | {member: REDACTED for member in ("arguments", "result") if member in call}
-    shown, marks = dict(call), marks_with_result(flow, tool)
+    for tool in versions:  # A history does not say which version was called.
+        call = _without_secrets_of(flow, tool, call)
+    return call
+
+
+def _without_secrets_of(flow: Flow, tool: Tool, call: JsonObject) -> JsonObject:
+    shown, given, marks = dict(call), call.get("arguments"), marks_with_result(flow, tool)
     if given is not None:
         shown["arguments"] = sensitive.for_record(given, *marks)
     if "result" in call:
-        rules = [FieldRule(path, "mask") for path in tool.settings.result_fields]
-        result = Fields(rules, set()).without(call["result"]) if rules else call["result"]
-        shown["result"] = sensitive.for_record(result, *marks, arguments=given)
+        shown["result"] = sensitive.for_record(without_fields(tool, call["result"]), *marks, arguments=given)
     return shown
+
+
+def without_fields(tool: Tool, data: Any, more: Iterable[FieldRule] = ()) -> Any:
+    """Returns a result's data without its protected fields, whose paths begin outside the envelope."""
+    if not (rules := [*(FieldRule(path, "mask") for path in tool.settings.result_fields), *more]):
+        return data
+    envelope = tool.shape.data.split(".") if tool.shape and tool.shape.data else []
+    for name in reversed(envelope):
+        data = {name: data}
+    data = Fields(rules, set()).without(data)
+    for name in envelope:
+        data = data.get(name) if isinstance(data, dict) else data
+    return data
 
 
 def without_remembered_secrets(flow: Flow, message: str) -> str:

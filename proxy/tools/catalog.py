@@ -218,7 +218,9 @@ class Catalog:
         self._has_refusals = any(tool.refused_labels for tool in self.declared)
         self._by_name: dict[str, Tool] = {}
         self._by_remote_name: dict[tuple[str | None, str], Tool] = {}
+        self._versions: dict[str, list[Tool]] = {}
         for tool in self.declared:
+            self._versions.setdefault(tool.name, []).append(tool)
             self._by_name |= dict.fromkeys(names_of(tool.key, tool.settings), tool)
             if tool.remote_name:
                 self._by_remote_name.setdefault((tool.settings.upstream, tool.remote_name), tool)
@@ -298,6 +300,10 @@ class Catalog:
             if refused := sorted({label for each in alike for label in each.refused_labels}):
                 return Tool(name, tool.settings.model_copy(update={"refuse_labels": refused}))
         return tool
+
+    def versions_of(self, name: str) -> list[Tool]:
+        """Returns every declared version of the tool that policy knows by this name."""
+        return self._versions.get(name, [])
 
     def behind_a_prefix(self, tool: Tool) -> list[Tool]:
         """Returns the declared tools that an undeclared one may be, with a prefix that a client added.

@@ -1,7 +1,9 @@
 """The history of a session, as rules see it at every endpoint."""
 
 import json
+import sqlite3
 import threading
+from contextlib import closing
 
 import pytest
 
@@ -93,6 +95,18 @@ def configuration(url, **sections):
         "request": "POST /coded",
         "answer": {"code": "code"},
     }
+    config["tools"]["crm.wrapped"] = {
+        "upstream": "crm",
+        "request": "POST /wrapped",
+        "answer": {"code": "code", "data": "data"},
+        "result_fields": {"data.pay": "hide"},
+        "audit": "full",
+        "remember": {"result": ["pay", "grade", "payees.account"]},
+    }
+    config["tools"]["crm.wrapped@1"] = config["tools"]["crm.wrapped"] | {
+        "request": "POST /wrapped/v1",
+        "sensitive": ["grade"],
+    }
     config["tools"]["crm.held"] = {"upstream": "crm", "request": "POST /held", "requires_confirmation": True}
     return config | sections
 
@@ -154,6 +168,23 @@ def test_each_call_has_its_outcome_and_one_that_was_not_sent_is_left_out(stored,
         ("crm.coded", "failed"),
     ]
     assert (context["tools_used"], context["steps"], context["failures"]) == (["crm.coded", "crm.mail"], 4, 3)
+
+
+def test_a_call_that_a_database_refuses_is_listed_as_failed(start, tmp_path, upstream, user):
+    with closing(sqlite3.connect(tmp_path / "shop.db")) as database:
+        database.executescript("CREATE TABLE orders (id PRIMARY KEY); INSERT INTO orders VALUES (1)")
+    config = configuration(upstream.url)
+    config["upstreams"]["shop"] = {"kind": "sql", "url": f"sqlite:///{tmp_path}/shop.db"}
+    config["tools"]["crm.add"] = {
+        "upstream": "shop",
+        "writes": True,
+        "statement": "INSERT INTO orders VALUES (1)",
+    }
+    running = start(config)
+    assert API.call(running, "add", {}, user).code == "INVALID_ARGUMENTS"
+    context = context_of(running, user)
+    assert [(each["tool"], each["outcome"]) for each in context["history"]] == [("crm.add", "failed")]
+    assert (context["steps"], context["failures"]) == (1, 1)
 
 
 @pytest.mark.parametrize("endpoint", ENDPOINTS)
@@ -264,6 +295,19 @@ def test_remembered_values_are_masked_in_the_log_and_erased_with_the_user(stored
     files = [each for each in (stored.folder / ".sidegate").iterdir() if each.is_file()]
     assert files
     assert not [each.name for each in files if account.encode() in each.read_bytes()]
+
+
+def test_the_log_hides_a_field_inside_an_envelope_and_a_secret_of_one_version(sidecar, upstream, user):
+    endpoints.serve(
+        upstream, lambda _, respond: respond({"code": 0, "data": PAYEES | {"grade": "canary-p1"}})
+    )
+    assert MOUNT.call(sidecar, "wrapped@1", {}, user).code is None
+    (call,) = context_of(sidecar, user)["history"]
+    assert (set(call["result"]), call["result"]["payees"]) == (
+        {"pay", "grade", "payees"},
+        [{"account": "工行 A-1"}],
+    )
+    assert "canary-p" not in sidecar.everything_written()
 
 
 def test_an_outage_refuses_only_the_calls_whose_rules_read_the_history(start, upstream, user):

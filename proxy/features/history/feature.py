@@ -243,6 +243,8 @@ def _was_executed(attempt: ToolAttempt, outcome: Outcome) -> bool:
     """Returns whether the call reached its tool. A cached result counts, since the caller has read it."""
     if attempt.served_from:
         return attempt.served_from == "cache"
+    if attempt.delivered and not attempt.progress.is_sent:  # A connector refused it, or found no server.
+        return attempt.delivered.status < 500
     return (attempt.progress.is_sent or outcome in ("ok", "unknown")) and not attempt.is_unfinished
 
 
