@@ -7,23 +7,27 @@ from typing import Literal, NamedTuple
 from proxy.config.schema import Config
 from proxy.identity import users
 from proxy.identity.caller import User
+from proxy.simulation.access.named import Named
 
 _ANY = "*"
 
 
 class Who(NamedTuple):
-    """An anonymous user, a user whom `users` does not list, a holder of some roles, or a listed user."""
+    """An anonymous user, a user whom `users` does not list, a holder of some roles, or a named user.
 
-    kind: Literal["anonymous", "unlisted", "role", "user"]
+    A `tenant` is an unlisted user of a tenant that a rule names.
+    """
+
+    kind: Literal["anonymous", "unlisted", "role", "tenant", "user"]
     names: tuple[str, ...] = ()
-    """The roles, or the one id of the listed user."""
+    """The roles, or the one id of the user or the tenant."""
     has_token: bool = False
 
     @property
     def title(self) -> str:
         if self.kind == "role":
             return f"role {' + '.join(self.names)}"
-        plain = f"user {self.names[0]}" if self.names else f"{self.kind} users"
+        plain = f"{self.kind} {self.names[0]}" if self.names else f"{self.kind} users"
         return f"{plain} with a token" if self.has_token else plain
 
     def identified(self, config: Config, name: str) -> User | None:
@@ -37,6 +41,8 @@ class Who(NamedTuple):
         roles = list(self.names) if self.kind == "role" else []
         listed = config.users.get(user_id or "")
         tenant = (listed and listed.tenant) or (user_id and _ANY)
+        if self.kind == "tenant":
+            (tenant,) = self.names
         if config.jwt and self.has_token:
             jwt = config.jwt
             claims = {jwt.user_claim: user_id, jwt.tenant_claim: tenant, jwt.roles_claim: roles}
@@ -48,16 +54,17 @@ class Who(NamedTuple):
         return users.stated_user(config, agent, user_id, tenant)
 
 
-def everyone_in(configs: Sequence[Config], other_roles: set[str]) -> list[Who]:
-    """Returns each kind of user, each role and each listed user that one of the configurations knows."""
-    roles = set(other_roles)
+def everyone_in(configs: Sequence[Config], in_rules: Named) -> list[Who]:
+    """Returns each kind of user, and each role, tenant and user that a configuration or its rules name."""
+    roles = set(in_rules.roles)
     for config in configs:
         roles.update(config.roles)
         for section in (config.agents, config.tools, config.users):
             roles.update(role for each in section.values() for role in each.roles)
     named = [
         Who("unlisted"),
-        *(Who("user", (each,)) for each in sorted({*configs[0].users, *configs[1].users})),
+        *(Who("tenant", (each,)) for each in sorted(in_rules.tenants)),
+        *(Who("user", (each,)) for each in sorted({*configs[0].users, *configs[1].users, *in_rules.users})),
     ]
     with_tokens = [each._replace(has_token=True) for each in named if any(each.jwt for each in configs)]
     by_role = [Who("role", (each,), has_token=True) for each in sorted(roles)]

@@ -8,7 +8,8 @@ from adapters.json_text import JsonObject
 from proxy.policy.inputs import Action
 from proxy.simulation.access import callers
 from proxy.simulation.access.callers import Who
-from proxy.simulation.access.probe import NOT_FOUND, Access, Prober
+from proxy.simulation.access.named import named_by
+from proxy.simulation.access.probe import NOT_FOUND, PAST_A_RULE, Access, Prober
 from proxy.simulation.access.targets import Target, targets_of
 from proxy.simulation.simulator import Simulator
 
@@ -41,7 +42,8 @@ class AccessDiff:
         self._configs = old.config, new.config
         self._probers = Prober(old), Prober(new)
         self._has_same_rules = old.identity == new.identity
-        self._everyone = callers.everyone_in(self._configs, old.reach.roles | new.reach.roles)
+        self._in_rules = named_by(self._sides)
+        self._everyone = callers.everyone_in(self._configs, self._in_rules)
 
     async def changes(self) -> list[AccessChange]:
         """Returns the gains, and then the losses. Raises ProxyError if an engine gives no decision."""
@@ -64,6 +66,11 @@ class AccessDiff:
             yield (
                 "The rules differ, and may read arguments, totals, history or other facts of a single call. "
                 "A change that depends on those is not seen here; `sidegate policy replay` shows it."
+            )
+        elif not self._has_same_rules:
+            yield (
+                "The rules differ. A change to a name that they compute, or test with a pattern, "
+                "may not be seen here; `sidegate policy replay` shows it."
             )
         elif rules[0].dir and rules[1].dir and rules[0].dir.resolve() == rules[1].dir.resolve():
             yield "Both files name the same folder of rules, so a change to the rules is not seen."
@@ -90,10 +97,10 @@ class AccessDiff:
         found = {each: await self._shifts(agent, each, groups) for each in targets_of(agent, self._sides)}
         patterns = [each for each in found if "*" in each.name]
         # A rule may single out a name that only a wildcard grants.
-        for name in sorted(self._sides[0].reach.texts | self._sides[1].reach.texts):
+        for name in sorted(self._in_rules.actions):
             for target in (Target("model", name), Target("tool", name)):
                 wider = [found[each] for each in patterns if each.covers(target)]
-                if wider and target not in found and not self._is_declared(target):
+                if wider and target not in found and not self._is_a_declared_tool(name):
                     shifts = await self._shifts(agent, target, groups)
                     found[target] = {} if shifts in wider else shifts
         return [
@@ -102,10 +109,8 @@ class AccessDiff:
             for (change, why), who in shifts.items()
         ]
 
-    def _is_declared(self, target: Target) -> bool:
-        return target.kind == "tool" and any(
-            each.catalog.named(target.name).is_declared for each in self._sides
-        )
+    def _is_a_declared_tool(self, name: str) -> bool:
+        return any(each.catalog.named(name).is_declared for each in self._sides)
 
     def _subjects(self, agent: str, who: Who) -> Subjects:
         pairs = zip(self._probers, self._configs, strict=True)
@@ -160,7 +165,7 @@ class AccessDiff:
         if who.issuperset(self._everyone):
             return [EVERYONE]
         shown = (each for each in who if not (each.has_token and each._replace(has_token=False) in who))
-        order = ["anonymous", "unlisted", "role", "user"]
+        order = ["anonymous", "unlisted", "role", "tenant", "user"]
         return [each.title for each in sorted(shown, key=lambda each: (order.index(each.kind), each))]
 
 
@@ -176,6 +181,11 @@ def _between(before: Access, after: Access) -> Iterator[Shift]:
         yield "gain", f"no longer needs {_listed(dropped)}"
     if added := after.conditions - before.conditions:
         yield "loss", f"now needs {_listed(added)}"
+    # Where a rule refuses the plain call on one side only, that already says what has changed.
+    if (reopened := before.closed_stages - after.closed_stages) and PAST_A_RULE not in dropped:
+        yield "gain", f"no longer refused at {_listed(reopened)}"
+    if (shut := after.closed_stages - before.closed_stages) and PAST_A_RULE not in added:
+        yield "loss", f"now refused at {_listed(shut)}"
     if opened := after.upstreams - before.upstreams:
         yield "gain", f"now at {_listed(opened)}"
     if closed := before.upstreams - after.upstreams:

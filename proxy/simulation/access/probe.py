@@ -9,8 +9,10 @@ from proxy.simulation.access.targets import Target
 from proxy.simulation.rebuilding import passthrough_action
 from proxy.simulation.simulator import ABOUT_THE_GRANT, ABOUT_THE_USER, Simulator
 from proxy.tools import output_tools
+from proxy.tools.catalog import Tool
 
 NOT_FOUND = "NOT_FOUND"
+PAST_A_RULE = "to pass a rule of yours that refuses a plain call"
 _ABOUT_ONE_CALL = (
     *(("action", each) for each in ("arguments", "findings", "method", "path")),
     ("user", "claims"),
@@ -28,7 +30,9 @@ class Access(NamedTuple):
     conditions: frozenset[str] = frozenset()
     """What a call needs, each as words that follow "needs"."""
     upstreams: frozenset[str] = frozenset()
-    """The upstreams at which a model may be asked."""
+    """The upstreams at which a model may be asked, each with the model's id there if that is another."""
+    closed_stages: frozenset[str] = frozenset()
+    """The earlier stages at which a tool is refused, so that no model can use it."""
 
 
 class Prober:
@@ -76,7 +80,7 @@ class Prober:
             return found[0]
         fewest = min((each.conditions for each in usable), key=len)
         upstreams = (each.upstreams for each in usable if each.conditions == fewest)
-        return Access((), fewest, frozenset().union(*upstreams))
+        return Access((), fewest, frozenset().union(*upstreams), usable[0].closed_stages)
 
     async def _access(self, subject: JsonObject, action: Action) -> Access:
         labels = action.tool.settings.context if action.tool else []
@@ -89,7 +93,7 @@ class Prober:
             return Access(verdict.codes or ("DENIED",))
         conditions = {f"the context label '{each}'" for each in labels}
         if not verdict.decision.allow:
-            conditions.add("to pass a rule of yours that refuses a plain call")
+            conditions.add(PAST_A_RULE)
         upstream = self._config.upstreams.get(action.upstream or "")
         refused = action.tool.refused_labels if action.tool else upstream.refuse_labels if upstream else []
         conditions.update(f"a conversation without the data label '{each}'" for each in refused)
@@ -98,6 +102,20 @@ class Prober:
             conditions.update(f"'{name}' to be the caller's own {source}" for name, source in bound.items())
             if verdict.decision.confirm or action.tool.settings.requires_confirmation:
                 conditions.add("approval")
-        return Access(
-            (), frozenset(conditions), frozenset([action.upstream or ""] * (action.kind == "model"))
-        )
+        upstreams = [_place_of(action)] if action.kind == "model" else []
+        closed = await self._closed_stages(labelled, action.tool) if action.tool else []
+        return Access((), frozenset(conditions), frozenset(upstreams), frozenset(closed))
+
+    async def _closed_stages(self, subject: JsonObject, tool: Tool) -> list[str]:
+        """Returns the earlier stages that refuse the tool. One that a provider runs has only `offer`."""
+        if not self._simulator.reach.touches(()):  # The stock rules treat a plain call alike at every stage.
+            return []
+        earlier = [Action.of_tool(tool, "offer", None)]
+        earlier += [Action.of_tool(tool, "propose", {})] if tool.server else []
+        verdicts = [await self._simulator.evaluate("execute", subject, each) for each in earlier]
+        return [each.stage for each in verdicts if not each.decision.allow]
+
+
+def _place_of(model: Action) -> str:
+    own_id = (model.details or {}).get("id", model.name)
+    return f"{model.upstream}{f' as {own_id}' * (own_id != model.name)}"

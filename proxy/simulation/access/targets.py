@@ -40,6 +40,12 @@ def targets_of(agent: str, sides: Sequence[Simulator]) -> list[Target]:
     others = {alias for each in configs for tool in each.tools.values() for alias in tool.aliases}
     others.update(_named_by(versions))
     tools = declared | {name for name in others if not _is_another_name(name, sides)}
+    # A wildcard such as `*` also grants the tools of an MCP server that only one side has.
+    old, new = ({name for name, each in config.upstreams.items() if each.kind == "mcp"} for config in configs)
+    grants = {pattern for each in versions for pattern in each.tools}
+    tools.update(
+        filter(None, (_overlap(grant, f"{server}.*") for grant, server in product(grants, old ^ new)))
+    )
     paths = {
         Target("passthrough", path, name, method)
         for each in configs

@@ -54,6 +54,7 @@ def run(tmp_path, capsys, monkeypatch):
         (folder / "rules").mkdir(parents=True, exist_ok=True)
         if rules := config.pop("rules", None):
             program("opa")
+            (folder / "rules/data.json").write_text(json.dumps(config.pop("data", {})))
             (folder / "rules/own.rego").write_text(f"package sidegate\n\n{rules}\n")
             config["policy"] = {"dir": "rules", "timeout": "20s"}
         (folder / "sidegate.yaml").write_text(yaml.safe_dump(config))
@@ -119,6 +120,11 @@ def diff(run):
             {"GET /openai/files*": "everyone", "POST /openai/files*": "everyone"},
         ),
         (
+            support(tools=["*"]),
+            support(tools=["*"]) | {"upstreams": {"files": {"kind": "mcp", "url": "http://127.0.0.1:9"}}},
+            {"files.*": "anonymous users, unlisted users, role default, role 经理, user 张三"},
+        ),
+        (
             JWT | support(roles=["staff"]) | read(roles=["经理"]),
             JWT | support(roles=["staff"]) | read(roles=["经理", "audit"]),
             {"crm.read": "role audit + staff"},
@@ -152,6 +158,46 @@ def test_another_way_to_say_the_same_is_no_change(diff, new):
 def test_each_side_has_its_own_rules(diff):
     rules = {"rules": 'deny contains "No." if input.action.name in {"small-preview", "crm.read"}'}
     assert diff(rules, {}) == {("gain", "small-preview", "everyone"), ("gain", "crm.read", "everyone")}
+
+
+def test_another_model_behind_a_granted_name_is_a_gain(run):
+    old, new = ({"models": {"small": {"upstream": "openai", "id": each}}} for each in ("mini", "pro"))
+    status, printed = run(old, new)
+    assert status == 1
+    assert "gains  model small  for everyone (now at openai as pro)" in printed.out
+
+
+def test_a_rule_that_refused_only_at_an_earlier_stage_is_seen(diff):
+    rules = """
+deny contains "No." if { input.action.name == "web_search"; input.action.stage == "offer" }
+deny contains "No." if { input.action.name == "crm.read"; input.action.stage == "propose" }
+"""
+    granted = support(tools=["crm.read", "web_search"])
+    assert {each[:2] for each in diff(granted | {"rules": rules}, granted)} == {
+        ("gain", "web_search"),
+        ("gain", "crm.read"),
+    }
+
+
+def test_the_names_that_rules_and_their_data_single_out_are_tried(diff):
+    rules = """
+deny contains "No." if input.action.name in data.blocked
+deny contains "No." if { input.action.name == "crm.read"; not may_read }
+may_read if input.user.id in data.users
+may_read if input.user.tenant in data.tenants
+may_read if { some role in input.user.roles; role in data.roles }
+"""
+    old = {"blocked": ["small-1", "small-2"], "users": ["ada"], "tenants": [], "roles": []}
+    new = {"blocked": ["small-1"], "users": ["ada", "李四"], "tenants": ["acme"], "roles": ["audit"]}
+    assert diff({"rules": rules, "data": old}, {"rules": rules, "data": new}) == {
+        ("gain", "small-2", "everyone"),
+        ("gain", "crm.read", "role audit, tenant acme, user 李四"),
+    }
+
+
+def test_a_change_to_a_pattern_in_a_rule_is_noted(run):
+    _, printed = run({"rules": 'deny contains "No." if regex.match(`^small-\\d`, input.action.name)'}, {})
+    assert "may not be seen here" in printed.out
 
 
 def test_a_rule_on_arguments_hides_no_new_grant_and_its_change_is_noted(diff, run):
