@@ -34,6 +34,7 @@ _VERDICT_RULES = ("allow", "deny")
 _OWN_RULES = (
     *_VERDICT_RULES,
     "confirm",
+    "confirm_reasons",
     "mask",
     "mask_results",
     "redact_actions",

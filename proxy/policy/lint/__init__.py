@@ -26,11 +26,13 @@ def findings_in(files: compiler.Files, input_schema: JsonObject, config: Config 
     if names:  # What a rule reads of a misspelt tool would only give a second, misleading message.
         reads = [each for each in reads if not names.is_about_a_typo(each.conditions)]
     totals = TotalChecks(tools, reads) if tools else None
+    comparisons = ComparisonChecks(members, calls)
     for read in reads:
         members.check(read, found)
+        comparisons.check_items(read, found)
         if totals:
             totals.check(read, found)
-    for checks in (ComparisonChecks(members, calls), ValueChecks(members, names)):
+    for checks in (comparisons, ValueChecks(members, names)):
         for call in calls:
             checks.check(call, found)
     return found.in_every_context()

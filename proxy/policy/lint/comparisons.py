@@ -3,8 +3,9 @@
 import json
 
 from proxy.policy.analysis.inference import EQUALITIES, MEMBERSHIP
-from proxy.policy.analysis.usage import Call
+from proxy.policy.analysis.usage import Call, Read
 from proxy.policy.analysis.values import (
+    AnyKey,
     Computed,
     Constant,
     Member,
@@ -20,6 +21,7 @@ _ORDERINGS = ("gt", "gte", "lt", "lte")
 _ARITHMETIC = ("plus", "minus", "mul", "div", "rem", "abs", "round", "ceil", "floor")
 _OF_STRINGS = ("startswith", "endswith", "contains", "lower", "upper", "split", "regex.match")
 _TAKES = dict.fromkeys(_ARITHMETIC, "number") | dict.fromkeys(_OF_STRINGS, "string")
+_COLLECTIONS = frozenset({"array", "object"})
 _CONVERSIONS = {
     ("string", "number"): "convert it with `to_number`, or correct its declared type",
     ("number", "string"): "compare it with a number, without quotes",
@@ -34,16 +36,21 @@ class ComparisonChecks:
 
     def __init__(self, members: MemberChecks, calls: list[Call]) -> None:
         self._members = members
-        self._tested: dict[str, set[str]] = {}
-        """The types for which rules test each member. Rules that handle several have a branch for each."""
-        self._spellings: dict[tuple[str, str], set[str]] = {}
-        """The types in which rules write one value for a member, such as `true` and `"true"`."""
+        self._tested: dict[str, dict[str, set[str]]] = {}
+        """The types for which each file tests each member. One that handles several has a branch for each.
+
+        That excuses nothing in another file, or a copied recipe would turn the check off for all the rules.
+        """
+        self._spellings: dict[tuple[str, str, str], set[str]] = {}
+        """The types in which a file writes one value for a member, such as `true` and `"true"`."""
         for call in calls:
             match call.arguments:
                 case (Member(path),) if call.name.startswith("is_"):
-                    self._tested.setdefault(text_of(path), set()).add(call.name.removeprefix("is_"))
+                    by_file = self._tested.setdefault(text_of(path), {})
+                    by_file.setdefault(call.place.file, set()).add(call.name.removeprefix("is_"))
                 case (Member(path), Constant() as value) | (Constant() as value, Member(path)):
-                    self._spellings.setdefault((text_of(path), _spelt(value)), set()).add(value.type)
+                    key = call.place.file, text_of(path), _spelt(value)
+                    self._spellings.setdefault(key, set()).add(value.type)
 
     def check(self, call: Call, found: Findings) -> None:
         match call.arguments:
@@ -61,6 +68,22 @@ class ComparisonChecks:
         if wanted := _TAKES.get(call.name):
             for number, each in enumerate(call.arguments[:2]):
                 found.add(call.place, self._wrong_type(each, wanted, call), (call.name, number))
+
+    def check_items(self, read: Read, found: Findings) -> None:
+        """Checks that each member whose items a rule reads is a collection."""
+        for end in (at for at, step in enumerate(read.path) if isinstance(step, AnyKey)):
+            whole = Member(read.path[:end])
+            call = Call("items", (whole,), read.conditions, read.place)
+            types, fault = self._types_of(whole, call), None
+            if types and _COLLECTIONS.isdisjoint(types | self._tested_beside(call, whole)):
+                fault = f"{_described(whole, types)} has no items, so the rule finds nothing in it"
+                if whole.path[:2] == ("context", "totals"):
+                    fault += "; it is already the total of this call's own counter"
+                fault = Doubt(fault) if self._may_be_for_other_tools(call) else fault
+            found.add(read.place, fault, ("items", text_of(whole.path)), read.origin)
+
+    def _tested_beside(self, call: Call, member: Member) -> set[str]:
+        return self._tested.get(text_of(member.path), {}).get(call.place.file, set())
 
     def _misordered(self, left: Value, right: Value, call: Call) -> str | None:
         for own, other in ((left, right), (right, left)):
@@ -84,7 +107,8 @@ class ComparisonChecks:
         if isinstance(value, Constant):
             # A general test for an empty value lists that of each type.
             is_empty = not value.value and call.is_in_a_function
-            if is_empty or one & self._spellings.get((text_of(member.path), _spelt(value)), set()):
+            spellings = self._spellings.get((call.place.file, text_of(member.path), _spelt(value)), set())
+            if is_empty or one & spellings:
                 return None
         fault = f"{_described(member, one)} is compared with {_described(value, other)}"
         fault += f", and the two can never be equal{_advice(member, one, other)}"
@@ -103,7 +127,10 @@ class ComparisonChecks:
         fault = f"{_described(value, types)} is used as a {wanted}, so the expression has no value"
         is_number = types == {"number"}
         fault += '; convert it with `sprintf("%v", ...)`' if is_number else _advice(value, types, {wanted})
-        return Doubt(fault) if self._may_be_for_other_tools(call) else fault
+        is_guarded = isinstance(value, Member) and any(
+            wanted in each for each in self._tested.get(text_of(value.path), {}).values()
+        )
+        return Doubt(fault) if is_guarded or self._may_be_for_other_tools(call) else fault
 
     def _look_up(self, member: Member, call: Call) -> Lookup:
         return self._members.look_up(member.path, call.conditions)
@@ -135,7 +162,7 @@ class ComparisonChecks:
                 return None
             types = [shape.types() for shape in self._look_up(each, call).shapes]
             own = {kind for kinds in types for kind in kinds or ()}
-            tested = self._tested.get(text_of(each.path), set())
+            tested = self._tested_beside(call, each)
             if not types or None in types or (tested & own and tested - own):
                 return None
             found |= own

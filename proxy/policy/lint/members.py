@@ -99,7 +99,7 @@ class MemberChecks:
 
 
 def _in_arguments(tools: Candidates, steps: Steps) -> Lookup:
-    own = [Shape.of(each.parameters if each.settings.parameters else {}) for each in tools.declared]
+    own = [Shape.of(each.parameters) for each in tools.declared]
     shapes, missing = _followed(own, steps)
     if missing is None:
         typed = [each for each in shapes if each.types() is not None]

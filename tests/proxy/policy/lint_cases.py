@@ -40,6 +40,7 @@ tools:
     parameters: {type: object, properties: {customer: {type: string}}}
     returns: {type: object, properties: {account: {type: string}, owner: {$ref: "#/schemas/Address"}}}
     remember: {arguments: [customer], result: [account, owner]}
+  crm.cancel: {upstream: crm, request: "POST /orders/{order_id}/cancel"}
   crm.anything: {upstream: crm, request: POST /anything}
   hr.read: {upstream: crm, request: GET /staff, data_labels: [hr, 薪资]}
   mail.send:
@@ -78,6 +79,9 @@ DID = f'did(tool) if {{ {CALL}; call.tool == tool; call.outcome == "ok" }}\n'
 WRONG = [
     # Arguments
     (rule(REFUND, f"{ARGS}.amout > 500"), f"`crm.refund` does not have the argument `amout`; {AMOUNT}"),
+    (rule(named("crm.cancel"), f"{ARGS}.orderId"), "did you mean `order_id`?"),
+    (rule(PAY, f"some each in {ARGS}.account", 'each != "a"'), "account has no items"),
+    (rule(f"{TOTALS}.refunded[input.user.id] > 500"), "already the total"),
     (rule(REFUND, f"not {ARGS}.total"), "the arguments here are: address, amount"),
     (rule(REFUND, f"{ARGS}.account"), "does not have the argument `account`"),
     (rule(f"{ARGS}.amuont > 500"), f"no declared tool has the argument `amuont`; {AMOUNT}"),
@@ -222,6 +226,7 @@ WRONG = [
 ]
 
 DOUBTFUL = [
+    (rule(REFUND, f"is_string({ARGS}.amount)", f'startswith({ARGS}.amount, "-")'), "is used as a string"),
     (rule(f"{ARGS}.account == 5"), "can never be equal"),
     (rule(named("crm.close_account")), "`crm.close_account` is not declared"),
     (rule('startswith(input.action.name, "crm.re")', f"{ARGS}.tenant_id"), "argument `tenant_id`"),
@@ -230,6 +235,8 @@ DOUBTFUL = [
 ]
 
 RIGHT = [
+    rule(named("crm.cancel"), f"{ARGS}.order_id > 100", f"{ARGS}.reason"),
+    rule(PAY, f"is_array({ARGS}.account)", f"some each in {ARGS}.account", 'each != "a"'),
     rule(f"{TOTALS}.refunded > 500"),
     rule(MAIL, f'"hr.read" in {CONTEXT}.tools_used'),
     rule(REFUND, f"{ARGS}.amount > data.caps.good", f"{ARGS}.id == 7", f'{ARGS}.id != "7a"'),

@@ -265,6 +265,7 @@ def test_users_share_a_decision_only_where_no_rule_can_distinguish_them(rule, sh
     [
         ("package sidegat\n\nconfirm if true", "`sidegat.confirm` has no effect; is `confirm`"),
         ('package sidegate\n\ndenny contains "no"', "`sidegate.denny` has no effect; is `deny`"),
+        ('package sidegate\n\nconfirm_reason contains "Why."', "is `confirm_reasons`"),
         ("package sidegate\n\nconfirmed if true\n\nconfirm if confirmed", None),
     ],
 )

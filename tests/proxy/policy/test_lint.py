@@ -17,6 +17,7 @@ from tests.proxy.policy.lint_cases import (
     DATA,
     DOUBTFUL,
     MAIL,
+    REFUND,
     RIGHT,
     WRONG,
     rule,
@@ -70,6 +71,20 @@ def test_what_may_be_meant_is_a_warning(config, number):
 @pytest.mark.parametrize("number", range(len(RIGHT)))
 def test_a_rule_that_works_raises_no_alarm(config, number):
     assert findings(RIGHT[number], config) == [], RIGHT[number]
+
+
+@pytest.mark.parametrize(
+    ("recipe", "mistake"),
+    [
+        ([f"is_number({ARGS}.amount)", f"is_string({ARGS}.amount)"], f'{ARGS}.amount > "500"'),
+        ([f"{ARGS}.urgent == true"], f'{ARGS}.urgent == "true"'),
+    ],
+)
+def test_a_file_that_handles_several_types_excuses_no_mistake_in_another(config, recipe, mistake):
+    rules = {"recipe.rego": [rule(REFUND, each) for each in recipe], "mine.rego": [rule(REFUND, mistake)]}
+    files = {name: "\n".join(["package sidegate", *each]).encode() for name, each in rules.items()}
+    found = lint.findings_in(files, SCHEMA, config)
+    assert [(each.file, type(each.message)) for each in found] == [("mine.rego", str)]
 
 
 def test_opa_alone_accepts_every_case():
