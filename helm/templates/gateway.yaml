@@ -1,7 +1,7 @@
 {{- if .Values.gateway.enabled }}
 {{- $it := list . "gateway" }}{{ $scale := .Values.gateway.autoscaling }}
 {{- if and (gt (int .Values.gateway.workers) 1) (not (include "sidegate.hasRedis" .)) }}
-{{- fail "each of the gateway's workers would have its own limits, budgets and approvals; set redis.url" }}
+{{- fail "each of the gateway's workers would have its own limits and budgets; set redis.url" }}
 {{- end }}
 {{- if and (gt (int $scale.maxReplicas) 1) (not (include "sidegate.hasRedis" .)) }}
 {{- fail "each of the gateway's replicas would have its own limits, budgets and approvals; set redis.url" }}

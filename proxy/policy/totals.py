@@ -27,6 +27,8 @@ from proxy.tools.catalog import Catalog, Tool, spelling_for_models
 SLOTS = 1440
 """The number of slots in a window. The amounts of one slot expire together, which bounds a counter's size."""
 MAX_AMOUNT = 10**30
+PROPOSAL_KEPT_FOR = 600.0
+"""The seconds for which a proposal keeps room for an execution that Sidegate would see, and count anyway."""
 _CACHED = 4096
 _DECIMAL_TEXT = re.compile(r"-?[0-9]{1,40}(?:\.[0-9]{1,40})?")
 _ROUNDING_UP = decimal.Context(prec=60, rounding=decimal.ROUND_CEILING)
@@ -45,13 +47,22 @@ class Charge(NamedTuple):
     window: float
     proposal: str = ""
     """The key that a proposal and its execution share. It is empty if Sidegate does not run the tool."""
+    awaits_execution: bool = False
+    """Whether this is the proposal of such a tool."""
+
+    @property
+    def lifetime(self) -> float:
+        """The seconds for which the amount counts. A proposal that nobody executes must not use up a day."""
+        return min(self.window, PROPOSAL_KEPT_FOR) if self.awaits_execution else self.window
 
     @property
     def slot_length(self) -> int:
-        return slot_length(self.window)
+        """The milliseconds in each slot of the window."""
+        return max(int(self.window * 1000) // SLOTS, 1)
 
     def expiry_at(self, now: float) -> int:
-        return expiry_of(now, self.window)
+        """Returns the millisecond at which an amount that is added now expires, at the end of a slot."""
+        return math.ceil((now + self.lifetime) * 1000 / self.slot_length) * self.slot_length
 
 
 class InvalidAmount(Exception):
@@ -103,7 +114,8 @@ class Totals:
             else:
                 amount = money.ONE
             proposal = _digest(agent, tool.name, str(amount)) if tool and tool.server and amount else ""
-            charges.append(Charge(name, counter, amount, total.window, proposal))
+            awaits_execution = bool(proposal) and details["stage"] == "propose"
+            charges.append(Charge(name, counter, amount, total.window, proposal, awaits_execution))
         return charges
 
     def _what(self, action: Action, tool: Tool | None, session: str | None) -> What:
@@ -138,17 +150,6 @@ def _may_select_models(named: Calls | None) -> bool:
 def as_input(charges: Sequence[Charge], sums: Sequence[int]) -> JsonObject:
     """Returns `input.context.totals`, given the value of each charge's counter."""
     return {charge.name: _as_number(total) for charge, total in zip(charges, sums, strict=True)}
-
-
-def expiry_of(now: float, window: float) -> int:
-    """Returns the millisecond at which an amount that is added now expires, at the end of a slot."""
-    length = slot_length(window)
-    return math.ceil((now + window) * 1000 / length) * length
-
-
-def slot_length(window: float) -> int:
-    """Returns the milliseconds in each slot of a window."""
-    return max(int(window * 1000) // SLOTS, 1)
 
 
 def _as_number(amount: int) -> int | float:

@@ -27,6 +27,10 @@ CASES = {
         [refund(499), refund(499, after="23h"), refund(499, after="1h"), refund(2)],
         ["allowed", "refused", "allowed", "refused"],
     ),
+    "a_proposal_that_is_not_executed_frees_its_room": (
+        [refund(100), refund(400, stage="propose"), refund(399), refund(399, after="11m"), refund(2)],
+        ["allowed", "allowed", "refused", "allowed", "refused"],
+    ),
     "users_are_apart": ([refund(499), refund(499, user="bo")], ["allowed", "allowed"]),
     "an_unknown_outcome_keeps_its_amount": (
         [refund(499, outcome="unknown"), refund(2)],

@@ -1,5 +1,6 @@
 """The running totals of one configuration, as a sidecar's store would hold them."""
 
+import math
 import re
 from dataclasses import dataclass, field, replace
 from itertools import product
@@ -49,7 +50,10 @@ class _Counter:
     least: int = 0
     most: int = 0
     slots: dict[int, list[int]] = field(default_factory=dict)
-    """The least and the most that expire at each millisecond, soonest first."""
+    """The least and the most that expire at each millisecond."""
+    due: float = math.inf
+    """The millisecond at which the first slot expires."""
+    last: int = 0
     proposals: dict[str, list[_Share]] = field(default_factory=dict)
     doubts: dict[str, int] = field(default_factory=dict)
     """Each reason why `least` and `most` differ, with the last slot to which it applies."""
@@ -58,16 +62,18 @@ class _Counter:
         if sign > 0 or share.slot in self.slots:
             slot = self.slots.setdefault(share.slot, [0, 0])
             slot[:] = slot[0] + sign * share.least, slot[1] + sign * share.most
+            self.due, self.last = min(self.due, share.slot), max(self.last, share.slot)
             self.least, self.most = self.least + sign * share.least, self.most + sign * share.most
         if sign > 0 and share.doubt:
-            self.doubts[share.doubt] = share.slot
+            self.doubts[share.doubt] = max(self.doubts.get(share.doubt, 0), share.slot)
 
     def expire(self, now: float) -> None:
-        if next(iter(self.slots), now * 1000 + 1) > now * 1000:
+        if self.due > now * 1000:
             return
         for expiry in [each for each in self.slots if each <= now * 1000]:
             least, most = self.slots.pop(expiry)
             self.least, self.most = self.least - least, self.most - most
+        self.due = min(self.slots, default=math.inf)
         live = {key: [x for x in shares if x.slot in self.slots] for key, shares in self.proposals.items()}
         self.proposals = {key: shares for key, shares in live.items() if shares}
         self.doubts = {why: slot for why, slot in self.doubts.items() if slot in self.slots}
@@ -151,12 +157,12 @@ class SimulatedTotals:
             charge, counter = claim.charge, self._counter(claim.charge, now)
             why = claim.unknown_amount or claim.shared_counter or doubt
             most = _ANY_AMOUNT if claim.unknown_amount else charge.amount
-            share = _Share(totals.expiry_of(now, charge.window), 0 if why else most, most, why)
+            share = _Share(charge.expiry_at(now), 0 if why else most, most, why)
             counter.change(share, +1)
             if stage == "propose" and charge.proposal:
                 counter.proposals.setdefault(charge.proposal, []).append(share)
             weight = 2 + len(counter.slots) + len(counter.proposals)
-            self._counters.put(charge.counter, counter, share.slot / 1000, weight)
+            self._counters.put(charge.counter, counter, counter.last / 1000, weight)
             added.append((counter, share))
         return added
 

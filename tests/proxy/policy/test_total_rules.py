@@ -73,6 +73,15 @@ def test_the_amount_of_a_call(load, path, tool, arguments, seen):
         assert as_input(found, [each.amount for each in found]) == {"spent": seen}
 
 
+@pytest.mark.parametrize(
+    ("tool", "stage", "seconds"),
+    [("crm.note", "propose", 600), ("crm.note", "execute", 86400), ("run_by_the_product", "propose", 86400)],
+)
+def test_only_a_proposal_whose_execution_would_be_seen_expires_early(load, tool, stage, seconds):
+    (charge,) = charges(load("totals: {calls: {}}"), tool, stage=stage)
+    assert charge.expiry_at(0) == seconds * 1000
+
+
 def test_a_user_is_counted_within_a_trusted_tenant_and_across_sessions(load):
     config = load("totals: {calls: {per: [user]}}")
     callers = [

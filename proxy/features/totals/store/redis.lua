@@ -102,7 +102,7 @@ local function withdraw_proposal(counter)
 end
 
 local function add(counter, charge, stage, most_proposals)
-  local expiry = math.ceil((now + charge.window) / charge.slot_length) * charge.slot_length
+  local expiry = math.ceil((now + charge.lifetime) / charge.slot_length) * charge.slot_length
   local slot = string.format("slot:%.0f", expiry)
   if stage == "execute" then
     withdraw_proposal(counter)

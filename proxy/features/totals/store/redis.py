@@ -41,7 +41,9 @@ class RedisTotalStore(TotalStore):
                 await self.undo(charges, stage, slots)
 
         given = [
-            _described(each, expected=total, window=milliseconds(each.window), slot_length=each.slot_length)
+            _described(
+                each, expected=total, lifetime=milliseconds(each.lifetime), slot_length=each.slot_length
+            )
             for each, total in zip(charges, expected, strict=True)
         ]
         arguments = "add", orjson.dumps(given), stage, MAX_PROPOSALS

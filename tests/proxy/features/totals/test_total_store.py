@@ -12,6 +12,7 @@ from proxy.core.decisions import Evaluation
 from proxy.features.totals import counting
 from proxy.features.totals.counting import Counting
 from proxy.features.totals.store.base import TotalStore
+from proxy.policy import totals
 from proxy.policy.decision import Decision
 from proxy.policy.totals import MAX_AMOUNT, Charge
 from proxy.storage.redis import recovery
@@ -23,8 +24,8 @@ pytestmark = pytest.mark.anyio
 DAY = 86400.0
 
 
-def charge(amount, counter="ida", window=DAY):
-    return Charge("refunded", counter, amount, window, f"of-{amount}")
+def charge(amount, counter="ida"):
+    return Charge("refunded", counter, amount, DAY, f"of-{amount}")
 
 
 async def value(store, counter="ida"):
@@ -62,10 +63,12 @@ async def test_the_store_agrees_with_plain_sums(stores, seed):
         assert {each: await value(store, each) for each in sums} == dict(sums)
 
 
-async def test_each_amount_leaves_when_its_window_ends(stores):
+@pytest.mark.parametrize("change", [{"window": 0.05}, {"window": 60, "awaits_execution": True}])
+async def test_each_amount_leaves_when_its_time_ends(stores, monkeypatch, change):
+    monkeypatch.setattr(totals, "PROPOSAL_KEPT_FOR", 0.05)
     store = stores.get(TotalStore)
     await store.add([charge(5)], "execute", None)
-    brief = await store.add([charge(70, window=0.05)], "propose", None)
+    brief = await store.add([charge(70)._replace(**change)], "propose", None)
 
     async def has_expired():
         return await value(store) == 5
