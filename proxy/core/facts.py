@@ -42,6 +42,8 @@ class Facts:
     """Whether the tool's result is stored, so that a repeat of the call gets it and runs nothing."""
     history: Sequence[JsonObject] = ()
     """The calls in `input.context.history`, whose remembered values a rule's message may quote."""
+    masked_history: Sequence[JsonObject] = ()
+    """The same calls, without the secrets that were known when each was made."""
     is_stateful: bool = False
     """Whether policy is given stored facts about a model request, so that its decision cannot be reused."""
     traceparent: str = ""

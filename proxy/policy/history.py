@@ -49,6 +49,8 @@ class Entry(NamedTuple):
     """For a call, a digest by which its repeat finds it. For a call's step, the response that proposed it."""
     remembered: JsonObject | None = None
     """For a call, its `arguments`, `result` and `omitted`. For a response's step, its calls to each tool."""
+    masked: JsonObject | None = None
+    """The members of `remembered` as a record may show them, if they hold a secret of the whole call."""
 
     def packed(self) -> bytes:
         return json_text.dump(list(self))
@@ -100,6 +102,14 @@ def as_input(entries: Entries) -> list[JsonObject]:
     return [
         {"tool": each.tool, "outcome": each.outcome, "time": timestamp(each.time), **(each.remembered or {})}
         for _, each in calls_in(entries)
+    ]
+
+
+def as_masked(entries: Entries) -> list[JsonObject]:
+    """Returns the history of `as_input`, without the secrets that were known when each call was made."""
+    return [
+        call | (each.masked or {})
+        for call, (_, each) in zip(as_input(entries), calls_in(entries), strict=True)
     ]
 
 

@@ -27,7 +27,7 @@ def policy_field(flow: Flow, evaluation: Evaluation) -> JsonObject:
         action["path"] = upstream.routes.without_sensitive(action["path"], REDACTED)
     field, context = _verdict(flow, evaluation), added_context(flow, evaluation)
     if "history" in context:
-        context["history"] = recorded_history(flow, context["history"])
+        context["history"] = recorded_history(flow, flow.facts.masked_history)
     if "tools_used" in context and evaluation.action.kind == "model":
         # A replay works the history out anew, so it needs what the request itself showed.
         field["conversation"] = {

@@ -45,11 +45,28 @@ def recorded_result(flow: Flow, request: ToolRequest, data: Any) -> Any:
     return sensitive.for_record(data, *marks_with_result(flow, request.tool), arguments=request.arguments)
 
 
-def recorded_history(flow: Flow, history: list[JsonObject]) -> list[JsonObject]:
+def recorded_history(flow: Flow, history: Iterable[JsonObject]) -> list[JsonObject]:
     """Returns a history in which each remembered value is hidden as it is in its own call's record."""
     return [
         _recorded_call(flow, each) if "arguments" in each or "result" in each else each for each in history
     ]
+
+
+def masked_members(
+    flow: Flow, tool: Tool, remembered: JsonObject, whole: list[Any], fields: Iterable[FieldRule] = ()
+) -> JsonObject:
+    """Returns those of a call's remembered members that hold a secret, as a record may show them.
+
+    A later record cannot work this out, since it has neither the `whole` call nor that call's decision.
+    """
+    marks, searched = marks_with_result(flow, tool), [each for each in whole if not _is_too_large(each)]
+    shown = {name: remembered[name] for name in ("arguments", "result") if name in remembered}
+    if "result" in shown:
+        # A hidden field is masked, so that a replay sees that it was there.
+        rules = [FieldRule(each.path, "mask") for each in fields]
+        shown["result"] = without_fields(tool, shown["result"], rules)
+    shown = {name: sensitive.for_record(each, *marks, arguments=searched) for name, each in shown.items()}
+    return {name: each for name, each in shown.items() if each != remembered[name]}
 
 
 def _recorded_call(flow: Flow, call: JsonObject) -> JsonObject:
@@ -87,10 +104,10 @@ def without_fields(tool: Tool, data: Any, more: Iterable[FieldRule] = ()) -> Any
 def without_remembered_secrets(flow: Flow, message: str) -> str:
     """Returns a rule's message without the values of the history that a record would hide."""
     hidden: set[str] = set()
-    for call in flow.facts.history:
+    for call, masked in zip(flow.facts.history, flow.facts.masked_history, strict=True):
         values = [call.get("arguments"), call.get("result")]
         if quoted := {each for each in sensitive.texts_in(values) if _may_quote(message, each)}:
-            hidden |= quoted.difference(sensitive.texts_in(_recorded_call(flow, call)))
+            hidden |= quoted.difference(sensitive.texts_in(_recorded_call(flow, masked)))
     return sensitive.without_texts(message, hidden) if hidden else message
 
 

@@ -57,6 +57,8 @@ confirm_reasons contains sprintf("The lookup gave %v.", [call.result]) if {
 	some call in input.context.history
 }
 
+redact_fields contains {"path": "payees", "action": "hide"} if input.user.tenant == "wary"
+
 deny contains {"code": "ONLY_ONCE"} if {
 	input.action.name == "crm.once"
 	some call in input.context.history
@@ -275,6 +277,20 @@ def test_a_secret_that_a_rule_quotes_from_the_history_is_not_recorded(sidecar, u
     assert sidecar.post("/crm/held", {}, user).code == "APPROVAL_PENDING"
     shown = json.dumps(endpoints.pending(sidecar, user["X-Sidegate-User"]))
     assert ("The lookup gave" in shown, "canary-p" in shown + sidecar.everything_written()) == (True, False)
+
+
+def test_a_secret_that_only_the_whole_call_shows_is_not_recorded_with_the_history(stored, upstream, user):
+    user["X-Sidegate-Tenant"], given = (
+        "wary",
+        {"order": "A-1 for canary-password", "password": "canary-password"},
+    )
+    endpoints.serve(upstream, lambda _, respond: respond({"payees": [{"account": "canary-payee"}]}))
+    assert API.call(stored, "look", given, user).code is None
+    (call,) = context_of(stored, user)["history"]
+    assert call["arguments"] == {"order": "A-1 for [redacted]"}
+    assert stored.post("/crm/quoted", {}, user).code == "DENIED"
+    assert API.call(stored, "cancel", given, user).code is None  # Policy has the real value.
+    assert "canary-p" not in stored.everything_written()
 
 
 def test_remembered_values_are_masked_in_the_log_and_erased_with_the_user(stored, upstream, user):

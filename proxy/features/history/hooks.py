@@ -31,7 +31,7 @@ from proxy.forwarding.tools.results import parse_result
 from proxy.policy import history
 from proxy.policy.history import CallOutcome, Change, Entry
 from proxy.policy.inputs import Action
-from proxy.reporting.secret_arguments import recorded_history
+from proxy.reporting.secret_arguments import masked_members, recorded_history
 from proxy.tools import output_tools
 from proxy.tools.catalog import Tool
 from proxy.tools.snapshot import fingerprint
@@ -94,7 +94,10 @@ class HistoryHooks(Feature):
             entries = {**state.session.entries, **state.shown}
             earlier = {key: each for key, each in entries.items() if key not in state.left_out}
             summary = history.summary(earlier, flow.decisions.subject["context"])
-            flow.facts.history = history.as_input(earlier)
+            flow.facts.history, flow.facts.masked_history = (
+                history.as_input(earlier),
+                history.as_masked(earlier),
+            )
             state.context = summary | {"history": flow.facts.history}
         # The list is long, and a request may offer hundreds of tools, so it goes only where it is read.
         if self._engine.may_read("history", action) or (
@@ -124,6 +127,10 @@ class HistoryHooks(Feature):
             paths, seen = tool.settings.remember.arguments if tool.settings.remember else (), session.entries
             remembered = history.remembered("arguments", details["arguments"], paths) or None
             state.call = Entry("call", step.time, tool.name, fingerprint=identity, remembered=remembered)
+            if remembered:
+                state.call = state.call._replace(
+                    masked=masked_members(flow, tool, remembered, [details["arguments"]])
+                )
             await session.put_and_load({f"call:{flow.id}": state.call, f"step:{flow.id}": step})
             # Another call has come in between, so policy is asked again with that one in view.
             if session.is_unknown or session.entries.keys() - seen.keys() - state.left_out:
@@ -146,7 +153,11 @@ class HistoryHooks(Feature):
         if _was_executed(attempt, "ok") and (parsed := _parsed(flow, attempt, result)):
             is_ok, state.read_attempt = parsed.failure is None, attempt
             remembered = _remembered_result(attempt.request.tool, parsed) if is_ok else {}
-            await asyncio.shield(_end_call(flow, state, "ok" if is_ok else "failed", remembered))
+            whole = [attempt.request.arguments, parsed.data]
+            masked = remembered and masked_members(
+                flow, attempt.request.tool, remembered, whole, attempt.permit.fields
+            )
+            await asyncio.shield(_end_call(flow, state, "ok" if is_ok else "failed", remembered, masked))
 
     def on_attempt_end(self, flow: Flow, attempt: Attempt, is_last: bool) -> None:
         if isinstance(attempt, ToolAttempt) and (state := flow.state.get(_State)):
@@ -160,7 +171,7 @@ class HistoryHooks(Feature):
             flow.writes.append(_withdraw(flow, state))
         elif state.read_attempt is not attempt or outcome == "unknown" or _is_unfit(flow, state.call):
             ending: CallOutcome = "ok" if outcome == "ok" else "failed" if outcome == "failed" else "unknown"
-            flow.writes.append(_end_call(flow, state, ending, {}))
+            flow.writes.append(_end_call(flow, state, ending, {}, {}))
 
     def on_record(self, flow: Flow, record: Record) -> None:
         """Records what the call remembers of its result, from which a replay works out later histories."""
@@ -172,7 +183,7 @@ class HistoryHooks(Feature):
             and (remember := tool.settings.remember)
             and remember.result
         ):
-            (kept,) = recorded_history(flow, history.as_input({"": call}))
+            (kept,) = recorded_history(flow, history.as_masked({"": call}))
             if of_result := {name: kept[name] for name in ("result", "omitted") if name in kept}:
                 record.untrusted["remembered_result"] = {"paths": remember.result, **of_result}
 
@@ -223,15 +234,25 @@ def _withdraw(flow: Flow, state: _State) -> asyncio.Future[bool]:
     return state.session.change_soon(Change({}, [f"call:{flow.id}", f"step:{flow.id}"]))
 
 
-def _end_call(flow: Flow, state: _State, outcome: CallOutcome, of_result: JsonObject) -> asyncio.Future[bool]:
+def _end_call(
+    flow: Flow, state: _State, outcome: CallOutcome, of_result: JsonObject, masked: JsonObject
+) -> asyncio.Future[bool]:
     assert state.call is not None
-    of_arguments = {name: each for name, each in (state.call.remembered or {}).items() if name != "result"}
-    state.call = call = state.call._replace(outcome=outcome, remembered=of_arguments | of_result or None)
+    state.call = call = state.call._replace(
+        outcome=outcome,
+        remembered=_with_result(state.call.remembered, of_result),
+        masked=_with_result(state.call.masked, masked),
+    )
     key, failure = f"call:{flow.id}", Entry("failure", call.time, weight=int(outcome != "ok"))
     put = {key: call}
     if failure.weight or flow.decisions.attempts:  # An earlier attempt may have been counted as a failure.
         put[f"failure:{flow.id}"] = failure
     return state.session.change_soon(Change(put))
+
+
+def _with_result(members: JsonObject | None, of_result: JsonObject) -> JsonObject | None:
+    """Returns a call's members with this result in place of an earlier attempt's."""
+    return {name: each for name, each in (members or {}).items() if name != "result"} | of_result or None
 
 
 def _was_executed(attempt: ToolAttempt, outcome: Outcome) -> bool:

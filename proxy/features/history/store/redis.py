@@ -53,7 +53,9 @@ class RedisHistoryStore(HistoryStore):
     def back_up(self, address: Address, name: str, entry: Entry) -> None:
         # Another sidecar may have merged a count, which would be counted twice if it came back.
         if entry.kind not in ("step", "failure"):
-            bare = entry._replace(remembered=entry.remembered and {"omitted": True}, fingerprint="")
+            bare = entry._replace(
+                remembered=entry.remembered and {"omitted": True}, fingerprint="", masked=None
+            )
             fields = {"value": bare.packed().decode()}
             self._connection.backup.keep(
                 "history", f"{address.key} {name}", fields, address.lifetime, address.agent
