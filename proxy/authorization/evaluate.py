@@ -133,7 +133,7 @@ async def with_flag_sources(
     by them.
     """
     taint = flow.facts.taint
-    if action.tool and (action.details or {})["stage"] == "offer":
+    if action.stage == "offer":
         subject = inputs.with_context(subject, _context_for(flow, action))
     others = [each for each in subject["context"]["flags"] if each not in taint.flags]
     unflagged = subject | {"context": subject["context"] | {"flags": others}}

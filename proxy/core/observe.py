@@ -107,7 +107,7 @@ def note_waived(flow: Flow, evaluation: Evaluation, would: Refusal) -> None:
         return
     if not decision.allow:
         note(flow, DryRunViolation(would, decision.reasons, action))
-    elif decision.confirm and (action.details or {}).get("stage") != "offer":
+    elif decision.confirm and action.stage != "offer":
         _note_approval(flow, action, decision, would)
 
 

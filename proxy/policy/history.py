@@ -15,6 +15,7 @@ from proxy.clock import timestamp
 from proxy.config.schema import Config
 from proxy.policy.decision import Engine
 from proxy.policy.inputs import MAX_TOOLS
+from proxy.tools.catalog import Catalog, Tool
 
 MEMBERS = ("history", "tools_used", "steps", "failures")
 """The members of `input.context` that a history gives."""
@@ -105,12 +106,9 @@ def as_input(entries: Entries) -> list[JsonObject]:
     ]
 
 
-def as_masked(entries: Entries) -> list[JsonObject]:
-    """Returns the history of `as_input`, without the secrets that were known when each call was made."""
-    return [
-        call | (each.masked or {})
-        for call, (_, each) in zip(as_input(entries), calls_in(entries), strict=True)
-    ]
+def as_masked(entries: Entries, calls: Sequence[JsonObject]) -> list[JsonObject]:
+    """Returns the `calls` that `as_input` gave, without the secrets that were known when each was made."""
+    return [call | (each.masked or {}) for call, (_, each) in zip(calls, calls_in(entries), strict=True)]
 
 
 def summary(entries: Entries, of_conversation: JsonObject) -> JsonObject:
@@ -120,6 +118,21 @@ def summary(entries: Entries, of_conversation: JsonObject) -> JsonObject:
         "steps": max(count(entries, "step"), of_conversation["steps"]),
         "failures": max(count(entries, "failure"), of_conversation["failures"]),
     }
+
+
+def names_of(tool: Tool, catalog: Catalog) -> set[str]:
+    """Returns the tool's name, and the declared names that it has behind a prefix which a client added."""
+    return {each.name for each in (tool, *catalog.behind_a_prefix(tool))}
+
+
+def is_run_by_the_product(tool: Tool, catalog: Catalog) -> bool:
+    return not any(each.server for each in (tool, *catalog.behind_a_prefix(tool)))
+
+
+def of_proposal(tool: Tool, catalog: Catalog, now: float) -> dict[str, Entry]:
+    """Returns the entries for a call that a model's response gives to the product, without its step."""
+    kind: Kind = "used" if is_run_by_the_product(tool, catalog) else "proposed"
+    return {f"{kind}:{name}": Entry(kind, now, name) for name in names_of(tool, catalog)}
 
 
 def step_of_response(tools: Iterable[str], now: float) -> Entry:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal
 
 from adapters import json_text
 from adapters.errors import TooLarge
@@ -50,6 +50,11 @@ class Action:
             findings,
             tool.server.barred if tool.server else (),
         )
+
+    @property
+    def stage(self) -> Literal["offer", "propose", "execute", ""]:
+        """The stage of a tool's action. It is empty for an action of another kind."""
+        return self.details.get("stage", "") if self.details else ""
 
     def as_input(self) -> JsonObject:
         given = {"kind": self.kind, "name": self.name, "upstream": self.upstream, "findings": self.findings}

@@ -99,7 +99,7 @@ class Totals:
     def charges(self, agent: str, user: User, session: str | None, action: Action) -> list[Charge]:
         """Returns a charge for each total that policy sees with this action. Raises InvalidAmount."""
         details, tool = action.details or {}, action.tool
-        if details.get("stage") == "offer":
+        if action.stage == "offer":
             return []
         if tool and not (tool.is_declared or tool.server):
             tool = next(iter(self._catalog.behind_a_prefix(tool)), tool)
@@ -114,7 +114,7 @@ class Totals:
             else:
                 amount = money.ONE
             proposal = _digest(agent, tool.name, str(amount)) if tool and tool.server and amount else ""
-            awaits_execution = bool(proposal) and details["stage"] == "propose"
+            awaits_execution = bool(proposal) and action.stage == "propose"
             charges.append(Charge(name, counter, amount, total.window, proposal, awaits_execution))
         return charges
 

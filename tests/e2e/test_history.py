@@ -8,10 +8,11 @@ from contextlib import closing
 import pytest
 
 from tests.support import endpoints
+from tests.support.bundles import bundle_of
 from tests.support.endpoints import ENDPOINTS, admin, at_once, decide, executions, someone
-from tests.support.programs import eventually, program
+from tests.support.programs import eventually
 from tests.support.redis_servers import Redis
-from tests.support.sidecar import CHAT, command, prompt
+from tests.support.sidecar import CHAT, prompt
 from tests.support.ways import WAYS, attempt, endpoint_of, propose
 
 MOUNT, API = ENDPOINTS["mount"], ENDPOINTS["tool API to HTTP"]
@@ -70,12 +71,7 @@ PAYEES = {"payees": [{"account": "工行 A-1", "name": "Ida"}], "pin": "canary-p
 
 @pytest.fixture(scope="module", autouse=True)
 def bundle(tmp_path_factory):
-    program("opa")
-    folder = tmp_path_factory.mktemp("rules")
-    (folder / "history.rego").write_text(RULES)
-    built = command("policy", "build", ".", cwd=folder)
-    assert built.returncode == 0, built.stderr
-    configuration.bundle = str(folder / "bundle.tar.gz")
+    configuration.bundle = bundle_of(RULES, tmp_path_factory.mktemp("rules"))
 
 
 def configuration(url, **sections):

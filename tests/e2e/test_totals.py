@@ -12,11 +12,12 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support import endpoints
+from tests.support.bundles import bundle_of
 from tests.support.endpoints import ENDPOINTS, at_once, decide, executions, in_background, pending, someone
 from tests.support.model_responses import Reply, responses_body
-from tests.support.programs import eventually, program
+from tests.support.programs import eventually
 from tests.support.redis_servers import Redis
-from tests.support.sidecar import CHAT, FREE_PORTS, Sidecar, command, prompt
+from tests.support.sidecar import CHAT, FREE_PORTS, Sidecar, prompt
 from tests.support.ways import WAYS, attempt, endpoint_of, propose
 
 MOUNT, API = ENDPOINTS["mount"], ENDPOINTS["tool API to HTTP"]
@@ -42,12 +43,7 @@ deny contains {"code": "READ_TOO_MUCH"} if {
 @pytest.fixture(scope="module", autouse=True)
 def bundle(tmp_path_factory):
     """Compiles the rules once for all the sidecars of this module."""
-    program("opa")
-    folder = tmp_path_factory.mktemp("rules")
-    (folder / "totals.rego").write_text(RULES)
-    built = command("policy", "build", ".", cwd=folder)
-    assert built.returncode == 0, built.stderr
-    configuration.bundle = str(folder / "bundle.tar.gz")
+    configuration.bundle = bundle_of(RULES, tmp_path_factory.mktemp("rules"))
 
 
 def configuration(url, **sections):

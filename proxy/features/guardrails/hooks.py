@@ -107,7 +107,7 @@ class GuardrailHooks(GuardrailsFeature, Guardrails):
             return await proceed(query)
         known = flow.decisions.subject["context"]["flags"]
         evaluation = await proceed(query.with_context({"flags": list(dict.fromkeys([*known, *flags]))}))
-        if details.get("stage") != "offer":
+        if query.action.stage != "offer":
             require_stock_rule(flow, evaluation, flags)
         return evaluation
 

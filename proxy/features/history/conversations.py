@@ -8,7 +8,7 @@ from proxy.core.keys import short_digest
 from proxy.core.request import ModelRequest
 from proxy.policy import history
 from proxy.policy.history import Entries, Entry
-from proxy.tools.catalog import Catalog, Tool
+from proxy.tools.catalog import Catalog
 
 _RENEWED_AFTER = 3600.0
 """The age at which a tool that a conversation still shows is written again, so that it does not expire."""
@@ -20,7 +20,7 @@ def entries_shown_by(
     """Returns the entries that the request shows and the history lacks."""
     shown = request.summary.history
     tools = {name: catalog.named(name[:MAX_NAME_LENGTH]) for name in set(shown.tools_used)}
-    used = {name for tool in tools.values() for name in names_of(tool, catalog)}
+    used = {name for tool in tools.values() for name in history.names_of(tool, catalog)}
     if request.summary.stored:  # The provider holds the calls, and the request has only their results.
         used |= history.tools_in(stored, "proposed")
     found = {
@@ -35,7 +35,7 @@ def entries_shown_by(
         for call_id, _ in shown.failed[-last.failures :]:
             name = names.get(call_id)
             key = f"failure:{short_digest(call_id, shown.steps if call_id == name else 0)}"
-            if name and key not in stored and is_run_by_the_product(tools[name], catalog):
+            if name and key not in stored and history.is_run_by_the_product(tools[name], catalog):
                 found[key] = Entry("failure", now)
     counts: dict[history.Kind, int] = {"step": shown.steps, "failure": shown.failures}
     for kind, at_least in counts.items():
@@ -45,12 +45,3 @@ def entries_shown_by(
             weight = lacking + (stored[key].weight if key in stored else 0)
             found[key] = Entry(kind, now, weight=weight)
     return found
-
-
-def names_of(tool: Tool, catalog: Catalog) -> set[str]:
-    """Returns the tool's name, and the declared names that it has behind a prefix which a client added."""
-    return {each.name for each in (tool, *catalog.behind_a_prefix(tool))}
-
-
-def is_run_by_the_product(tool: Tool, catalog: Catalog) -> bool:
-    return not any(each.server for each in (tool, *catalog.behind_a_prefix(tool)))

@@ -94,22 +94,18 @@ class HistoryHooks(Feature):
             entries = {**state.session.entries, **state.shown}
             earlier = {key: each for key, each in entries.items() if key not in state.left_out}
             summary = history.summary(earlier, flow.decisions.subject["context"])
-            flow.facts.history, flow.facts.masked_history = (
-                history.as_input(earlier),
-                history.as_masked(earlier),
-            )
+            flow.facts.history = history.as_input(earlier)
+            flow.facts.masked_history = history.as_masked(earlier, flow.facts.history)
             state.context = summary | {"history": flow.facts.history}
         # The list is long, and a request may offer hundreds of tools, so it goes only where it is read.
-        if self._engine.may_read("history", action) or (
-            self._has_no_reader and _stage_of(action) == "execute"
-        ):
+        if self._engine.may_read("history", action) or (self._has_no_reader and action.stage == "execute"):
             return state.context
         return {name: state.context[name] for name in history.MEMBERS[1:]}
 
     # Tool calls
 
     async def around_decision(self, flow: Flow, query: Query, proceed: Decide) -> Evaluation:
-        state, is_call = flow.state.get(_State), _stage_of(query.action) == "execute"
+        state, is_call = flow.state.get(_State), query.action.stage == "execute"
         if not (is_call and state and state.session.is_kept) or query.purpose == "preview":
             return await proceed(query)
         return await self._decide_on_call(flow, state, query, proceed)
@@ -183,7 +179,8 @@ class HistoryHooks(Feature):
             and (remember := tool.settings.remember)
             and remember.result
         ):
-            (kept,) = recorded_history(flow, history.as_masked({"": call}))
+            own = {"": call}
+            (kept,) = recorded_history(flow, history.as_masked(own, history.as_input(own)))
             if of_result := {name: kept[name] for name in ("result", "omitted") if name in kept}:
                 record.untrusted["remembered_result"] = {"paths": remember.result, **of_result}
 
@@ -199,17 +196,11 @@ class HistoryHooks(Feature):
         tool, catalog, now = call.action.tool, flow.plan.catalog, time.time()
         if tool is None or output_tools.is_output(tool):
             return
-        kind: history.Kind = "used" if conversations.is_run_by_the_product(tool, catalog) else "proposed"
-        state, names = flow.state[_State], conversations.names_of(tool, catalog)
-        put = {f"{kind}:{name}": Entry(kind, now, name) for name in names}
+        state, put = flow.state[_State], history.of_proposal(tool, catalog, now)
         if attempt.request.format.purpose == "generate":  # A stored response may be read many times.
-            state.proposed = [*state.proposed, *(names if kind == "proposed" else ())]
+            state.proposed = [*state.proposed, *history.tools_in(put, "proposed")]
             put[f"step:{flow.id}"] = history.step_of_response(state.proposed, now)
         await state.session.put(put)
-
-
-def _stage_of(action: Action) -> str | None:
-    return action.details.get("stage") if action.details else None
 
 
 async def _is_repeat(flow: Flow, session: Session) -> bool:

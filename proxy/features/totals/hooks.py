@@ -19,7 +19,7 @@ from proxy.core.permit import Permit
 from proxy.core.request import ModelRequest, Request, ToolRequest
 from proxy.errors import ProxyError
 from proxy.features.totals.counting import Counted, Counting
-from proxy.features.totals.store.base import Stage, TotalStore
+from proxy.features.totals.store.base import TotalStore
 from proxy.forwarding.tools.results import parse_result
 from proxy.policy.inputs import Action
 from proxy.policy.totals import Charge, InvalidAmount, Totals, as_input
@@ -84,7 +84,7 @@ class TotalsHooks(Feature):
 
     async def _give_back_earlier(self, state: _State, action: Action) -> None:
         """Gives back what the request holds for an earlier decision, which this one replaces."""
-        if _stage_of(action) == "propose":
+        if action.stage == "propose":
             earlier, state.proposal = state.proposal, None
         else:
             earlier, state.own, state.action = state.own, None, None
@@ -95,7 +95,8 @@ class TotalsHooks(Feature):
         async def decide(sums: Sequence[int]) -> Evaluation:
             return await proceed(query.with_context({"totals": as_input(charges, sums)}))
 
-        state, stage = flow.state[_State], _stage_of(query.action)
+        state, stage = flow.state[_State], query.action.stage
+        assert stage != "offer"  # An offer has no charges.
         receipt = short_digest(flow.caller.header_digest, query.stored_id) if query.stored_id else ""
         if query.purpose == "send":
             state.retry_receipt = _retry_receipt(flow, charges)
@@ -171,11 +172,6 @@ class TotalsHooks(Feature):
             item = Item(b"", time.time() + lifetime, flow.caller.agent)
             noted = self._receipts.put(_RECEIPTS, state.retry_receipt, "", item)
             flow.writes.append(self._background.spawn(noted))
-
-
-def _stage_of(action: Action) -> Stage:
-    stage: Stage = action.details["stage"] if action.tool and action.details else ""
-    return stage
 
 
 def _retry_receipt(flow: Flow, charges: Sequence[Charge]) -> str:

@@ -11,7 +11,7 @@ from proxy.simulation.recorded_decisions import hides_any
 from proxy.simulation.state.calls import FORGOTTEN, Caller
 from proxy.simulation.state.facts import Facts, Range
 from proxy.simulation.state.table import ExpiringTable
-from proxy.tools.catalog import Catalog, Tool
+from proxy.tools.catalog import Catalog
 
 _ANY_COUNT = 10**9
 _BYTES_PER_ITEM = 256
@@ -102,23 +102,15 @@ def shown_by(
     conversation: JsonObject, catalog: Catalog, stored: Entries, now: float, call_id: str
 ) -> Entries:
     """Returns the entries that a model request shows and the history lacks."""
-    names = {name for each in conversation["tools_used"] for name in _names_of(catalog.named(each), catalog)}
+    names = {
+        name for each in conversation["tools_used"] for name in history.names_of(catalog.named(each), catalog)
+    }
     found = {f"used:{name}": Entry("used", now, name) for name in names}
     counts: dict[Kind, int] = {"step": conversation["steps"], "failure": conversation["failures"]}
     for kind, at_least in counts.items():
         if (lacking := at_least - history.count(stored, kind)) > 0:
             found[f"{kind}:shown:{call_id}"] = Entry(kind, now, weight=lacking)
     return found
-
-
-def of_proposal(tool: Tool, catalog: Catalog, now: float) -> Entries:
-    """Returns the entries for a call that a model's response gives to the product, without its step."""
-    kind: Kind = "proposed" if any(each.server for each in (tool, *catalog.behind_a_prefix(tool))) else "used"
-    return {f"{kind}:{name}": Entry(kind, now, name) for name in _names_of(tool, catalog)}
-
-
-def _names_of(tool: Tool, catalog: Catalog) -> set[str]:
-    return {each.name for each in (tool, *catalog.behind_a_prefix(tool))}
 
 
 def remembered_result(record: JsonObject, paths: Sequence[str], *, is_redacted: bool) -> JsonObject | None:

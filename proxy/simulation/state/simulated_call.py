@@ -134,7 +134,7 @@ class SimulatedCall:
         if doubts := frozenset(filter(None, self.labels.values())):
             ranges = [*ranges, Range({"data_labels": sorted(self.labels)}, doubts)]
         if claims:
-            sums, open_sums = state.totals.read(claims, _stage_of(action), self._now)
+            sums, open_sums = state.totals.read(claims, action.stage, self._now)
             known = (
                 sums.keys() & state.totalled_alike & original.totals.keys() if state.is_of_a_sample else ()
             )
@@ -192,7 +192,7 @@ class SimulatedCall:
         state, caller, now, entry = self._state, self._caller, self._now, None
         if approval := self._record.get("approval_id"):
             state.approvals.put(approval, True, now + history.SESSION_KEPT_FOR)
-        self._added = state.totals.add(claims, _stage_of(action), now, doubt)
+        self._added = state.totals.add(claims, action.stage, now, doubt)
         if self._is_to_a_model:
             state.labels.add_to_caller(caller, doubted(self._own_labels, doubt), now)
             state.labels.add_to_session(caller, doubted(self.labels, doubt), now)
@@ -224,8 +224,8 @@ class SimulatedCall:
         state.totals.add(claims, "propose", self._now, doubt)
         state.labels.add_to_proposals(self._id, self.labels, self._now)
         if state.keeps_history and action.tool and not output_tools.is_output(action.tool):
-            named = histories.of_proposal(action.tool, state.catalog, self._now)
-            self._proposed += [each.tool for each in named.values() if each.kind == "proposed"]
+            named = history.of_proposal(action.tool, state.catalog, self._now)
+            self._proposed += history.tools_in(named, "proposed")
             step = history.step_of_response(self._proposed, self._now)
             self._write({**named, f"step:{self._id}": step}, doubt)
 
@@ -275,7 +275,3 @@ class SimulatedCall:
         self._write(put, doubt, vague)
         if ending.outcome != "ok":
             self._write({f"failure:{self._id}": Entry("failure", entry.time)}, doubt or never_made)
-
-
-def _stage_of(action: Action) -> str:
-    return str(action.details["stage"]) if action.tool and action.details else ""
