@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from adapters.errors import Malformed
 from adapters.json_text import JsonObject
 from proxy.config.sections.identity import Level
+from proxy.identity.issued_key import IssuedKey
 
 MAX_VALUE_LENGTH = 256
 _NOT_TEXT = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -43,6 +44,8 @@ class ClientContext:
     task: str | None = None
     intent: str | None = None
     labels: list[str] = field(default_factory=list)
+    issued_key: IssuedKey | None = None
+    """The issued key that identified the agent. It is here so that it follows a call into its subrequests."""
 
 
 def checked(value: str, what: str) -> str | None:
