@@ -194,6 +194,7 @@ class Agent(Section):
     models: list[Pattern] = []
     tools: list[Pattern] = []
     deny_tools: list[Pattern] = []
+    delegates_to: list[Name] = []
     direct_access: list[Literal["client_secrets", "calls"]] = []
     output_tools: list[Pattern] = OUTPUT_TOOLS
     roles: list[str] = []

@@ -1,0 +1,2 @@
+Agent:
+  delegates_to: The agents to which this one may [delegate](../guides/delegation.md).
