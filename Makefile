@@ -54,6 +54,7 @@ programs: linters
 	scripts/programs.sh pgvector
 	scripts/programs.sh debian chromium
 	scripts/programs.sh unpack prometheus pgbouncer
+	scripts/programs.sh npm oidc-provider tests/support/oauth/package.json
 
 presidio: .venv-presidio/ready
 	scripts/programs.sh models $(SPACY_MODELS)

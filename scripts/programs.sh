@@ -5,6 +5,7 @@
 #   programs.sh pgvector              install a PostgreSQL that has it from conda-forge into .tools/pgvector
 #   programs.sh debian NAME...        take each from PATH, else install Debian's package, as root or in CI
 #   programs.sh unpack NAME...        take each from PATH, else unpack Debian's package, and libraries that it lacks, into .tools
+#   programs.sh npm NAME FILE         install what this package.json pins into .tools/NAME
 #   programs.sh with NAME COMMAND...  run the command if NAME is there
 # A program that cannot be installed is reported and skipped. With CI=true that is a failure.
 set -euo pipefail
@@ -128,6 +129,16 @@ unpack_from_debian() {
   expose "$1" "$tools/$1/usr/bin" "$libraries" || expose "$1" "$tools/$1/usr/sbin" "$libraries"
 }
 
+# The copy named `installed` is written last, so that a failed or outdated installation is made again.
+install_from_npm() {
+  command -v npm >/dev/null || return 1
+  echo "Installing $1 into .tools"
+  mkdir -p "$tools/$1"
+  cp "$2" "$tools/$1/package.json"
+  (cd "$tools/$1" && npm install --no-package-lock --no-audit --no-fund --ignore-scripts --loglevel=error) || return 1
+  cp "$2" "$tools/$1/installed"
+}
+
 has_model() {
   test -n "$(find "$tools/spacy/$1" -name config.cfg 2>/dev/null)"
 }
@@ -152,6 +163,8 @@ elif [ "$action" = unpack ]; then
   for name in "$@"; do
     command -v "$name" >/dev/null || unpack_from_debian "$name" || missing "$name" "Put it on PATH"
   done
+elif [ "$action" = npm ]; then
+  cmp -s "$2" "$tools/$1/installed" || install_from_npm "$1" "$2" || missing "$1" "Install Node.js 20.18 or later, with npm"
 elif command -v "$1" >/dev/null; then
   exec "${@:2}"
 else

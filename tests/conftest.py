@@ -12,6 +12,8 @@ from tests.support.redis_servers import Redis
 from tests.support.sidecar import Sidecar
 from tests.support.upstream import Upstream
 
+pytest_plugins = ["tests.support.oauth.fixtures"]
+
 programs.clear_provider_variables()
 code_cache.turn_on()
 settings.register_profile(

@@ -47,10 +47,15 @@ def program(name):
     """Returns the path of a program such as Redis. Skips the test without it, or under `--no-programs`."""
     if skips_programs:
         pytest.skip(f"needs {name}, so it is not a unit test")
-    if path := shutil.which(name):
-        return path
-    message = f"{name} is missing: put it on PATH, or run `make programs`"
-    return pytest.fail(message) if os.environ.get("CI") == "true" else pytest.skip(message)
+    path = shutil.which(name)
+    require(path, name, "put it on PATH, or run `make programs`")
+    return path
+
+
+def require(is_there, name, remedy="run `make programs`"):
+    """Skips the test if something that it needs is not there. In CI that is a failure."""
+    if not is_there:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{name} is missing: {remedy}")
 
 
 def free_port():
