@@ -1,12 +1,14 @@
 """The phases of every request, in order, whichever way it came in."""
 
+import asyncio
+
 from aiohttp import web
 
 from proxy.authorization.authorize import authorize
 from proxy.core.flow import Flow
 from proxy.core.route import TICKET_MARK
 from proxy.forwarding.attempts import finish
-from proxy.forwarding.responses import release_response, respond_with_error
+from proxy.forwarding.responses import release_response, respond_to_stop, respond_with_error
 from proxy.ingress.identify import identify_agent, identify_user
 from proxy.ingress.routes import choose_further_ingress, choose_ingress, match_route, redeem_ticket
 
@@ -39,6 +41,10 @@ async def handle(flow: Flow) -> web.StreamResponse:
         response = flow.response = await ingress.execute(flow, permit)  # One attempt, or several.
     except Exception as error:
         response = await respond_with_error(flow, error)
+    except asyncio.CancelledError:
+        if not flow.stopped_by:
+            raise
+        response = await respond_to_stop(flow)
     finally:
         finish(flow)  # A caller that hangs up cancels this task. This never awaits, so it still runs.
     return await release_response(flow, response)

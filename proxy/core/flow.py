@@ -37,6 +37,9 @@ if TYPE_CHECKING:
     from proxy.detection.scrubber import Scrubber
     from proxy.identity.provider_keys import ProviderKey
 
+STOP_WITHIN = 1.0
+"""The seconds that a stopped request has to settle, and its caller to take the error."""
+
 
 class Flow:
     """One request, with the result of each phase that it has passed.
@@ -55,6 +58,10 @@ class Flow:
     """The latest attempt."""
     response: web.StreamResponse | None = None
     error: ProxyError | None = None
+    stopped_by: ProxyError | None = None
+    """The error with which the request was stopped from outside, as by a suspension or a revoked key."""
+    stop_cancellations = 0
+    """The number of cancellations of the task that `stop` has made. Any other is a hang-up."""
     cost: int | None = None
     """The cost of all attempts together, or None if no model had a price."""
     waited: float = 0.0
@@ -144,6 +151,17 @@ class Flow:
             attempt = self.attempt
             if not (attempt and attempt.sent_at and not attempt.responded_at):  # `count_attempt` adds those.
                 self.waited += time.monotonic() - began
+
+    def stop(self, error: ProxyError) -> None:
+        """Ends the request with this error, wherever it waits. It must be called from another task."""
+        self.stopped_by = error
+        self._cancel_until_ended()
+
+    def _cancel_until_ended(self) -> None:
+        """Cancels the task, and again later, in case its cleanup waits for something that does not come."""
+        if self.response is None and self.task and self.task.cancel():
+            self.stop_cancellations += 1
+            self.task.get_loop().call_later(STOP_WITHIN, self._cancel_until_ended)
 
     def move_to_latest_plan(self) -> None:
         """Moves a request that has waited to the configuration and policy that are in force now."""

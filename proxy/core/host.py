@@ -12,6 +12,7 @@ from proxy.config import loader
 from proxy.core.downstream import Downstream
 from proxy.core.flow import Flow
 from proxy.core.inbound import Inbound
+from proxy.errors import ProxyError
 from proxy.metrics import Metrics
 from proxy.routing.cooldowns import Cooldowns
 from proxy.routing.reasoning import ReasoningMemory
@@ -46,8 +47,8 @@ class Host:
         self.reasoning = ReasoningMemory()
         self.draining = asyncio.Event()
         """The event that is set at shutdown. After it, nothing waits for an approval or a notification."""
-        self.tasks: set[asyncio.Task[Any]] = set()
-        """The task of each request in flight."""
+        self.tasks: dict[asyncio.Task[Any], Flow] = {}
+        """Each request in flight, by its task, oldest first."""
         self._loop = asyncio.get_running_loop()
 
     def begin(self, inbound: Inbound, downstream: Downstream) -> Flow:
@@ -55,13 +56,27 @@ class Host:
         flow = Flow(self.plan, inbound, downstream)
         flow.task = task = asyncio.current_task(self._loop)
         assert task is not None
-        self.tasks.add(task)
+        self.tasks[task] = flow
         self.plan.flows += 1
         return flow
 
     def end(self, flow: Flow) -> None:
         assert flow.task is not None
         flow.plan.flows -= 1
-        self.tasks.discard(flow.task)
+        self.tasks.pop(flow.task, None)
         if self.on_flow_end:
             self.on_flow_end(flow)
+
+    def stop_flows(self, error_for: Callable[[Flow], ProxyError | None]) -> int:
+        """Stops each request in flight for which `error_for` returns an error, and returns their number.
+
+        The children and subrequests of such a request stop with it. `error_for` must make a new error each
+        time, since an ingress edits it, and must expect a flow in any phase, even one without a caller.
+        """
+        roots: dict[str | None, Flow] = {}
+        for flow in list(self.tasks.values()):
+            root = roots.get(flow.inbound.parent_id, flow)
+            if flow.response is None and not flow.stopped_by and (error := error_for(root)):
+                roots[flow.id] = root
+                flow.stop(error)
+        return len(roots)

@@ -101,6 +101,13 @@ class Inbound(NamedTuple):
     """Whether the request is an approved call that is sent after its caller has stopped waiting."""
     child: Child | None = None
 
+    @property
+    def parent_id(self) -> str | None:
+        """The id of the request that this one is a child or a subrequest of."""
+        if self.child:
+            return self.child.parent_id
+        return self.subrequest.principal.request_id if self.subrequest else None
+
     @classmethod
     def from_http(cls, request: web.BaseRequest, listener: Listener) -> Inbound:
         return cls(_new_id(), time.monotonic(), request.method, request.raw_path, request.headers, listener)

@@ -36,6 +36,29 @@ def classify_error(flow: Flow, raised: Exception) -> ProxyError:
     return error
 
 
+def stop_error(flow: Flow, *, may_have_run: bool = False) -> ProxyError:
+    """Returns the error of a request that was stopped. That of a write which was sent is OUTCOME_UNKNOWN.
+
+    `may_have_run` says that another request has sent the write for which this one waits.
+    """
+    error = flow.stopped_by
+    assert error is not None
+    if error.code != "OUTCOME_UNKNOWN" and (may_have_run or (flow.attempt and _is_at_risk(flow.attempt))):
+        message = f"{error.message} The call had been sent, so the action may or may not have happened."
+        unknown = ProxyError("OUTCOME_UNKNOWN", message, reasons=error.reasons)
+        unknown.details = error.details
+        flow.stopped_by = error = unknown
+    error.is_classified = True
+    return error
+
+
+def _is_at_risk(attempt: Attempt) -> bool:
+    progress = attempt.progress
+    is_write = progress.has_effects or not progress.is_repeatable
+    is_unanswered = progress.is_rpc or not progress.is_committed
+    return progress.follows_unknown or (progress.is_sent and is_write and is_unanswered)
+
+
 def as_caller_error(flow: Flow, error: ProviderError) -> ProxyError:
     """Returns a provider's error, without Sidegate's secrets, ready to be written in the caller's format."""
     message = flow.scrubber.without_secrets(error.message.encode(errors="replace")).decode()

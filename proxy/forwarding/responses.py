@@ -9,10 +9,10 @@ from adapters import json_text
 from adapters.json_text import JsonObject
 from proxy.authorization import hidden_tools
 from proxy.config.sections.routing import Timeouts
-from proxy.core.flow import Flow
+from proxy.core.flow import STOP_WITHIN, Flow
 from proxy.core.request import ModelRequest
 from proxy.errors import ProxyError
-from proxy.forwarding.failures import classify_error
+from proxy.forwarding.failures import classify_error, stop_error
 from proxy.reporting.records import audit_unavailable
 
 
@@ -34,12 +34,30 @@ async def respond_with_error(flow: Flow, raised: Exception) -> web.StreamRespons
     flow.response = stream
     if (event := flow.ingress.error_event(flow, error)) is not None:
         with suppress(ConnectionError):
-            await flow.downstream.write(event, idle_timeout(flow))
+            await flow.downstream.write(event, STOP_WITHIN if flow.stopped_by else idle_timeout(flow))
     if (event is None or flow.ingress.aborts_after_error(flow)) and (
         transport := flow.downstream.http.transport
     ):
         transport.close()  # A clean ending would make the cut body look whole.
     return stream
+
+
+async def respond_to_stop(flow: Flow) -> web.StreamResponse:
+    """Closes the upstream of a request that `Flow.stop` has cancelled, and then tells its caller why."""
+    task, attempt, stream = flow.task, flow.attempt, flow.downstream.stream
+    assert task is not None
+    if attempt and attempt.exchange:
+        attempt.exchange.close()
+    for _ in range(flow.stop_cancellations):
+        task.uncancel()
+    has_had_its_ending = attempt and attempt.progress.is_complete and attempt.progress.content == "success"
+    if stream is not None and has_had_its_ending:
+        flow.response = stream
+    else:
+        flow.error = stop_error(flow)
+    if task.cancelling():  # Its caller has left too, or the request that it is a part of is ending.
+        raise asyncio.CancelledError
+    return flow.response if flow.response is not None else await respond_with_error(flow, stop_error(flow))
 
 
 def idle_timeout(flow: Flow) -> float:

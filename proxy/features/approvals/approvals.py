@@ -16,6 +16,7 @@ from proxy.tools.snapshot import Snapshot
 
 MAX_BYTES = 1024**2
 _KEEP_ALIVE_INTERVAL = 0.25
+_OWN_NAME = "sidegate"
 
 KeepAlive = Callable[[], Awaitable[None]]
 
@@ -96,6 +97,11 @@ class Approvals:
         await self.ledger.reopen(entry.id, snapshot.packed(), snapshot.summary())
         self.record_step(entry.id, "reopened", call=flow.id)
         return await self.reread(entry)
+
+    async def withdraw(self, approval_id: str, reason: str) -> None:
+        """Rejects an approval in Sidegate's own name, unless it has ended or its call has been sent."""
+        if await self.ledger.decide(approval_id, "rejected", _OWN_NAME, reason):
+            self.record_step(approval_id, "rejected", by=_OWN_NAME, reason=reason)
 
     def deadline_for(self, flow: Flow) -> float:
         """Returns the time until which the request waits for a person.

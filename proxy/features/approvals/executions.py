@@ -25,7 +25,7 @@ from proxy.features.approvals.snapshots import authorize_approved, snapshot_of_c
 from proxy.features.approvals.state import ApprovalState, identity_of, last_attempt, note_entry, was_sent
 from proxy.features.approvals.store.base import Entry
 from proxy.forwarding.attempts import admit_unsent
-from proxy.forwarding.failures import classify_error
+from proxy.forwarding.failures import classify_error, stop_error
 from proxy.forwarding.tools.execute import stored_attempt, tool_handler
 from proxy.forwarding.tools.requests import callers_keys
 from proxy.forwarding.tools.results import deliver_result
@@ -63,7 +63,23 @@ class Executions:
             await admit_unsent(flow, permit)
             entry = await self._open(flow, permit, draft)
         with self._ledger.waited_for(entry.id):
-            return await self._follow(flow, permit, entry, may_send=True)
+            try:
+                return await self._follow(flow, permit, entry, may_send=True)
+            except asyncio.CancelledError:
+                if flow.stopped_by and not flow.state[ApprovalState].is_claimed:
+                    await self._end_stopped(flow, entry)
+                raise
+
+    async def _end_stopped(self, flow: Flow, entry: Entry) -> None:
+        """Withdraws the call of a request that was stopped, or says that another request may have sent it."""
+        stopped = flow.stopped_by
+        assert stopped is not None
+        stop_error(flow, may_have_run=True)  # That holds unless the ledger says otherwise in time.
+        with suppress(ProxyError):
+            if entry.kind != "keyed":
+                await self._approvals.withdraw(entry.id, stopped.message)
+            if (await self._approvals.reread(entry)).state not in ("running", "done", "unknown"):
+                flow.stopped_by = stopped
 
     async def _joins_labelled(self, flow: Flow, request: ToolRequest) -> bool:
         """Returns whether the identical write was held in a labelled conversation, and joins it if so.
@@ -191,6 +207,10 @@ class Executions:
         except ProxyError as raised:
             error = raised
             raise
+        except asyncio.CancelledError:
+            if flow.stopped_by:
+                error = flow.error = stop_error(flow)
+            raise
         finally:
             # If the store fails, the entry's lease runs out and its outcome becomes unknown.
             with suppress(ProxyError):
@@ -199,7 +219,8 @@ class Executions:
 
     async def _store_ending(self, flow: Flow, entry: Entry, error: ProxyError | None) -> None:
         is_attended, attempt = flow.downstream.is_attended, last_attempt(flow)
-        if _may_be_sent_again(attempt, entry, error, is_attended=is_attended):
+        is_withdrawn = flow.stopped_by is not None and entry.kind == "call"
+        if not is_withdrawn and _may_be_sent_again(attempt, entry, error, is_attended=is_attended):
             flow.state[ApprovalState].left_no_trace = True
             await self._ledger.release(
                 entry.id, retry_in=RETRY_UNATTENDED_IN if entry.is_detached and not is_attended else None
@@ -256,8 +277,10 @@ async def _uninterrupted(flow: Flow, work: Coroutine[Any, Any, T]) -> T:
         return await asyncio.shield(task)
     except asyncio.CancelledError:
         flow.downstream.is_attended = False
+        if flow.stopped_by:
+            task.cancel()
         try:
-            await task  # A second cancellation, at the end of a drain, does reach it.
+            await task  # A second cancellation, by a stop or at the end of a drain, does reach it.
         except Exception as error:
             flow.error = classify_error(flow, error)
         raise

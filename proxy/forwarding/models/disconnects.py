@@ -10,8 +10,10 @@ async def after_disconnect(flow: Flow, noticed_by: BaseException) -> None:
     """Calls `on_disconnect`, and returns when the hooks are done.
 
     The server cancels a handler whose caller has left. If a write has failed first, that cancellation is
-    still to come, and it must not cut the hooks short.
+    still to come, and it must not cut the hooks short. A request that was stopped reads nothing more.
     """
+    if flow.stopped_by:
+        return None
     if isinstance(noticed_by, asyncio.CancelledError):
         return await _call_hooks(flow)
     hooks = asyncio.create_task(_call_hooks(flow))

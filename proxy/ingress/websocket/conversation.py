@@ -170,6 +170,8 @@ class ConversationSession(Session):
         assert error is not None
         if self.has_upstream_closed and self.state.ends_on_error:
             return  # The upstream's own closing says more.
+        if self.flow.stopped_by:
+            return  # The session reports that, once.
         for message in self.state.errors(error, flow.id, turn):
             await self.send_to_caller(message)
         was_sent = flow.attempt is not None and flow.attempt.progress.is_sent
@@ -178,6 +180,11 @@ class ConversationSession(Session):
         is_full = error.code == "TOO_LARGE"
         if is_lasting or is_full or self.state.ends_on_error or error.code == "UNAUTHENTICATED":
             self.fail(error)
+
+    async def report_stop(self, error: ProxyError) -> None:
+        turn = next((each for each in self._turns if not each.is_aside), None) or self._empty_turn()
+        for message in self.state.errors(error, self.flow.id, turn):
+            await self.send_to_caller(message)
 
     async def on_reload(self) -> None:
         """Authorizes the session anew, since one that only listens would otherwise never be asked."""

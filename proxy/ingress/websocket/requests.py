@@ -97,6 +97,10 @@ class RequestSession(Session):
         if flow.error and flow.error.code == "UNAUTHENTICATED" and flow.attempt is None:
             self.fail(flow.error)
 
+    async def report_stop(self, error: ProxyError) -> None:
+        if self.backlog:  # Each request was stopped too, or is refused, and reports that on its own lane.
+            await self.backlog.wait_until_empty()
+
     def carries(self, request: ModelRequest, candidate: Candidate) -> bool:
         """Returns whether a request for this model goes over the upstream's socket."""
         if isinstance(self.upstream, NoSocket) or candidate.format is not request.format:

@@ -13,7 +13,7 @@ from aiohttp import WSCloseCode
 from adapters.errors import Unreadable
 from proxy.core.attempt import ModelAttempt
 from proxy.core.downstream import Downstream
-from proxy.core.flow import Flow
+from proxy.core.flow import STOP_WITHIN, Flow
 from proxy.core.inbound import Inbound
 from proxy.errors import ProxyError
 from proxy.forwarding.failures import log_internal_error
@@ -100,6 +100,10 @@ class Session(ABC):
         """Called when the caller has closed the socket in good order, with its messages still to be sent."""
         return
 
+    @abstractmethod
+    async def report_stop(self, error: ProxyError) -> None:
+        """Tells the caller why the session was stopped from outside, before its socket is closed."""
+
     async def on_reload(self) -> None:
         """Called when another configuration has come into force, and still knows the agent."""
         return
@@ -116,6 +120,8 @@ class Session(ABC):
         try:
             await asyncio.shield(self._ended)
         finally:
+            if self.flow.stopped_by:
+                self.fail(self.flow.stopped_by)
             self.end(Closing(WSCloseCode.GOING_AWAY))
             winding_up = asyncio.create_task(self._wind_up(self._ended.result()))
             while not winding_up.done():
@@ -281,9 +287,15 @@ class Session(ABC):
 
     async def _wind_up(self, closing: Closing) -> None:
         """Tells the caller first. The upstream is read until the children have their usage."""
+        if error := self.flow.stopped_by:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(STOP_WITHIN / 4):
+                    await self.report_stop(error)
         await _cancel([each for each in self._tasks if each is not self._reader])
         goodbye = asyncio.create_task(self.caller.close(closing))
-        await _cancel(list(self._children))
+        flows = self.flow.plan.host.tasks  # A child that was stopped is settling already.
+        await _cancel([each for each in self._children if not (each in flows and flows[each].stopped_by)])
+        await asyncio.gather(*self._children, return_exceptions=True)
         await self.after_children()
         await _cancel(list(self._tasks))
         is_callers_own = self.flow.error is None
