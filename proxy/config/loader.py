@@ -90,7 +90,7 @@ class Loaded:
 
 
 def _is_secret(at: Location) -> bool:
-    return at[-1] in SECRET_KEYS or at[:2] == ("audit", "previous_keys")
+    return at[-1] in SECRET_KEYS or at[:2] in (("audit", "previous_keys"), ("state", "key"))
 
 
 def load(source: Source) -> Loaded:
@@ -248,6 +248,7 @@ def upstream(source: Source, name: str) -> Upstream | None:
 def state_with(source: Source, section: str, model: type[Section]) -> Config:
     """Returns a configuration with only `state` and one other section, for a command that reads a store."""
     keys = [(name, key) for name, each in (("state", State), (section, model)) for key in each.model_fields]
+    keys.remove(("state", "key"))  # No such command reads what is encrypted.
     config = _part(source, keys)
     if problems := list(state_checks.errors(config.state)):
         raise _document(source).error(problems)

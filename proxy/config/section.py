@@ -52,6 +52,11 @@ class Section(BaseModel):
             return self
         return self.model_copy(update={key: getattr(own, key) for key in own.model_fields_set})
 
+    @property
+    def stores_tokens(self) -> bool:
+        """Whether this section makes Sidegate store tokens, for which a fleet must have `state.key`."""
+        return False
+
     def secrets(self) -> Iterable[str]:
         """Returns the secrets in this section and those below it, which no record or log line may hold.
 

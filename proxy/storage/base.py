@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 
 from proxy.config.schema import Config
 from proxy.storage.background import Background
+from proxy.storage.encryption.cipher import Cipher
 from proxy.storage.losses import Losses
 from proxy.storage.spec import Store, StoreSpec
 from proxy.storage.sqlite.files import FileMonitor
@@ -25,6 +26,7 @@ class Storage(ABC):
         """The configuration in force, which the sidecar replaces at each reload."""
         self.specs = specs
         self.files = files
+        self.cipher = Cipher(lambda: self.config.state, [file for spec in specs for file in spec.files])
         self.background = Background()
         """The writes that go on after their call has ended. Closing waits for them."""
         self.losses = Losses()

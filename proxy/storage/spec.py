@@ -31,6 +31,8 @@ class StateFile(NamedTuple):
     """Whether the file is moved after the others, because it depends on them or matters less."""
     is_used_with_redis: bool = False
     """Whether a sidecar that has Redis still reads the file."""
+    encrypted: Sequence[str] = ()
+    """Each `table.column` whose values may come from `storage.cipher`, so that a rotation reaches them."""
 
 
 class StoreSpec(NamedTuple):
@@ -48,3 +50,5 @@ class StoreSpec(NamedTuple):
     files: Sequence[StateFile] = ()
     startup_keys: Sequence[str] = ()
     """The prefixes of the Redis keys that a sidecar writes for this store before it has served a call."""
+    encrypted_keys: Sequence[str] = ()
+    """The patterns, such as `token:*`, of the Redis strings and hashes with values from `storage.cipher`."""

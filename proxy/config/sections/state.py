@@ -1,13 +1,18 @@
 """The keys under `state`, which say where a sidecar or a fleet stores its state."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, SecretStr, field_validator
+from pydantic import BeforeValidator, Field, SecretStr, field_validator
 
 from proxy.config import redis_url
 from proxy.config.section import FilePath, Section
 from proxy.config.values import Duration, Secret, UpstreamName
+
+
+def _keys_that_are_set(given: Any) -> Any:
+    """Reads one key as a list, and leaves out an entry such as `${OLD_KEY:-}` whose variable is not set."""
+    return [each for each in (given if isinstance(given, list) else [given]) if each is not None]
 
 
 class Tls(Section):
@@ -31,6 +36,7 @@ class State(Section):
     """The keys under `state`."""
 
     dir: FilePath = Field(Path(".sidegate"), validate_default=True)
+    key: Annotated[list[Secret], BeforeValidator(_keys_that_are_set)] = []
     redis: Secret | None = None
     namespace: UpstreamName = "sidegate"
     tls: Tls = Tls()
@@ -54,7 +60,8 @@ class State(Section):
         return lease
 
     def secrets(self) -> list[str]:
-        return redis_passwords(self.redis, self.sentinel_password)
+        keys = (each.get_secret_value() for each in self.key)
+        return [*keys, *redis_passwords(self.redis, self.sentinel_password)]
 
 
 def redis_passwords(url: SecretStr | None, sentinel_password: SecretStr | None) -> list[str]:

@@ -42,6 +42,7 @@ def errors(config: Config) -> list[Problem]:
         *tool_checks.errors(config),
         *_policy_and_jwt(config),
         *state_checks.errors(config.state),
+        *state_checks.key_errors(config),
         *audit_checks.errors(config),
         *_of_features("errors", config),
     ]

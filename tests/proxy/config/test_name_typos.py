@@ -56,7 +56,7 @@ SECRETS = """
     Admin.token Agent.key Jwt.secret State.redis State.sentinel_password Stream.redis Stream.sentinel_password
     Audit.key Audit.previous_keys Policy.token BearerAuth.token BasicAuth.password HeaderAuth.value
     HmacAuth.secret Upstream.api_key Redaction.key Webhook.secret Guardrail.secret
-    AwsAuth.access_key_id AwsAuth.secret_access_key AwsAuth.session_token QueryAuth.value
+    AwsAuth.access_key_id AwsAuth.secret_access_key AwsAuth.session_token QueryAuth.value State.key
 """
 A_TYPO_LEAVES_THE_VALUE_MASKED = "AllowList.values AllowList.patterns"
 PROTECT_NOTHING = """
