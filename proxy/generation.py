@@ -146,6 +146,7 @@ class Generation:
         return Plan(
             host=self.host,
             bounds=config.bounds,
+            public_url=config.public_url,
             identities=Identities(config, self.verifier),
             upstreams={name: self._upstream(name, before.get(name)) for name in config.upstreams},
             endpoints={

@@ -4,6 +4,7 @@
 
 Config:
   listen: The address of the data port. A product's base URLs become `http://<this>/<upstream>`.
+  public_url: The URL at which browsers and clients reach the data port from outside, such as `https://gateway.example` behind an ingress. Sign-in and the links in responses use it.
   mode: Whether refusals are enforced. In [`observe`](../start/adoption.md#observe-mode), a call that policy or a limit would refuse is recorded, and passes.
   default_agent: The agent that a caller on loopback counts as when it sends no Sidegate key.
   drain: How long calls in flight may take after SIGTERM. The default is below Kubernetes' usual 30 s.

@@ -30,6 +30,7 @@ from proxy.config.sections.totals import Total
 from proxy.config.values import (
     Address,
     AddressValue,
+    BaseUrl,
     Duration,
     HeaderName,
     Kind,
@@ -265,6 +266,7 @@ class Config(Section):
     """The whole configuration. Each field is a top-level key."""
 
     listen: AddressValue = Address("127.0.0.1", 7070)
+    public_url: BaseUrl | None = None
     mode: Mode = "enforce"
     default_agent: str | None = None
     drain: Duration = 25.0

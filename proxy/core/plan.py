@@ -37,6 +37,8 @@ class Plan:
 
     host: Host
     bounds: Bounds
+    public_url: str | None
+    """The configured URL of the data port from outside. `own_url` gives the one that a caller used."""
     identities: Identities
     upstreams: Mapping[str, Upstream]
     endpoints: Mapping[str, Ingress]

@@ -11,6 +11,7 @@ from adapters.errors import Unreadable
 from proxy.authorization import hidden_tools
 from proxy.core.attempt import Attempt
 from proxy.core.flow import Flow
+from proxy.core.own_url import mount_url
 from proxy.core.upstream import Upstream
 from proxy.http import headers
 from proxy.http.target import Target
@@ -28,17 +29,10 @@ def response_headers(
     outgoing = headers.of_response(given)
     if headers.has_links(outgoing) and flow.downstream.is_connection:
         base = upstream.handle.destination.base
-        prefix = "" if flow.inbound.listener.upstream == upstream.name else f"/{upstream.name}"
-        mount = f"http://{flow.downstream.http.host}{prefix}"
+        mount = mount_url(flow, upstream.name)
         headers.rewrite_links(outgoing, asked=base + str(requested), base=base, mount=mount)
     outgoing["X-Sidegate-Request-Id"] = flow.id
     return outgoing
-
-
-def own_origin(flow: Flow) -> str:
-    """Returns the scheme and host by which the caller reached the sidecar, perhaps through a TLS proxy."""
-    scheme = "https" if flow.inbound.headers.get("X-Forwarded-Proto", "").startswith("https") else "http"
-    return f"{scheme}://{flow.downstream.http.host}"
 
 
 async def commit(flow: Flow, attempt: Attempt, outgoing: CIMultiDict[str]) -> web.StreamResponse:

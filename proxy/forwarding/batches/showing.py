@@ -16,6 +16,7 @@ from adapters.json_text import JsonObject
 from proxy.core.attempt import Attempt, ModelAttempt
 from proxy.core.batches import OWNED_FOR, Batch
 from proxy.core.flow import Flow
+from proxy.core.own_url import mount_url
 from proxy.forwarding import resources
 from proxy.forwarding.batches import follower
 from proxy.forwarding.batches.lines import batch_api_of
@@ -24,7 +25,7 @@ from proxy.forwarding.batches.spooled import SpooledItems, body_of, in_pieces
 from proxy.forwarding.batches.stored_files import BATCH, IS_BILLED
 from proxy.forwarding.models.addressing import model_response_headers
 from proxy.forwarding.models.response_filter import GuardedResponse
-from proxy.forwarding.relay import commit, own_origin
+from proxy.forwarding.relay import commit
 from proxy.http.headers import forget_old_body
 from proxy.storage.resource_store import Resource
 from proxy.upstream.client import Exchange
@@ -133,8 +134,7 @@ async def _take_note(
 def _own_url(flow: Flow) -> str:
     """Returns the URL under which the caller reached this API."""
     assert flow.route.upstream is not None
-    mount = "" if flow.inbound.listener.upstream else f"/{flow.route.upstream.name}"
-    return f"{own_origin(flow)}{mount}{flow.route.api[1].layout.prefix}"
+    return mount_url(flow, flow.route.upstream.name) + flow.route.api[1].layout.prefix
 
 
 async def _with_results(

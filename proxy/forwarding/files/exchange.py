@@ -18,6 +18,7 @@ from adapters.json_text import JsonObject
 from adapters.providers import PORTABLE_HEADERS
 from proxy.core.attempt import Attempt
 from proxy.core.flow import Flow
+from proxy.core.own_url import own_url
 from proxy.core.ports import TextMasker
 from proxy.core.request import ResourceRequest
 from proxy.errors import ProxyError
@@ -176,7 +177,7 @@ class Sender:
         returned = self.returned_headers(exchange)
         if exchange.status >= 400:
             return await relay_unread(flow, attempt, exchange, returned, self._masked_error)
-        own = f"http://{flow.downstream.http.host}/"
+        own = f"{own_url(flow)}/"
         if not returned.get("Location", own).startswith(own):
             message = (
                 f"The upstream '{attempt.server.name}' redirects to an address that Sidegate does not guard."

@@ -16,6 +16,7 @@ from adapters.errors import Malformed
 from adapters.formats.resources import resumable
 from adapters.formats.resources.file_text import charset_of
 from adapters.formats.resources.resumable import Chunk
+from proxy.core.own_url import own_url
 from proxy.forwarding import resources
 from proxy.forwarding.files import sessions, streams
 from proxy.forwarding.files.calls import UPLOAD, Call
@@ -25,7 +26,6 @@ from proxy.forwarding.files.parts import is_final
 from proxy.forwarding.files.sessions import Session
 from proxy.forwarding.files.spool import HeldUpload, Spool, at_the_end
 from proxy.forwarding.files.streams import Chunks
-from proxy.forwarding.relay import own_origin
 from proxy.http.target import Target
 from proxy.storage.resource_store import Resource
 from proxy.upstream.client import Upload
@@ -85,7 +85,7 @@ class StartSession(Call):
                 *start[:3],
             )
             await self.record_new(sessions.id_of(ticket), UPLOAD, 0, sessions.sealed(ticket, session))
-            url = f"{own_origin(flow)}{sessions.path_of(flow)}?{resumable.session_query(ticket)}"
+            url = f"{own_url(flow)}{sessions.path_of(flow)}?{resumable.session_query(ticket)}"
             reply.headers.update({resumable.URL: url, resumable.CONTROL_URL: url})
         return await sender.respond(reply)
 
