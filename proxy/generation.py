@@ -153,6 +153,9 @@ class Generation:
                 **ENDPOINTS,
                 **{name: each for feature in features for name, each in feature.endpoints().items()},
             },
+            public_pages={
+                path: each for feature in features for path, each in feature.public_pages().items()
+            },
             models=RoutingTable(config),
             catalog=self.catalog,
             built_in_tools={name: each for feature in features for name, each in feature.tools().items()},

@@ -14,6 +14,7 @@ from proxy.core.decisions import Evaluation, Query
 from proxy.core.outcome import Outcome
 from proxy.core.permit import Permit
 from proxy.core.ports import BuiltInTool, ToolCallProposal
+from proxy.core.public_pages import PublicPage
 from proxy.core.request import ModelRequest, Request, ToolRequest
 from proxy.core.upstream import Routing, Upstream
 from proxy.policy.inputs import Action
@@ -81,6 +82,10 @@ class Feature:
 
     def endpoints(self) -> Mapping[str, Ingress]:
         """Returns the endpoints that the feature adds, by the first segment of their paths."""
+        return {}
+
+    def public_pages(self) -> Mapping[str, PublicPage]:
+        """Returns the pages that need no agent, such as those of a sign-in, by the start of their paths."""
         return {}
 
     def tools(self) -> Mapping[str, BuiltInTool]:

@@ -11,6 +11,7 @@ from proxy.core.hooks import Hooks
 from proxy.core.host import Host
 from proxy.core.ingress import Ingress
 from proxy.core.ports import Accounts, ApprovalService, BuiltInTool, Interceptor, Redactor
+from proxy.core.public_pages import PublicPage
 from proxy.core.seals import Seals
 from proxy.core.state import State
 from proxy.core.upstream import Upstream
@@ -43,6 +44,8 @@ class Plan:
     upstreams: Mapping[str, Upstream]
     endpoints: Mapping[str, Ingress]
     """The built-in endpoints, by the first segment of their paths."""
+    public_pages: Mapping[str, PublicPage]
+    """The pages that need no agent, by the start of their paths."""
     models: RoutingTable
     catalog: Catalog
     built_in_tools: Mapping[str, BuiltInTool]
