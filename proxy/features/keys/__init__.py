@@ -1,0 +1,1 @@
+"""Keys that Sidegate issues at run time, to an operator or to an agent that delegates."""
