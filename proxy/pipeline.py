@@ -19,7 +19,7 @@ async def handle(flow: Flow) -> web.StreamResponse:
         match_route(flow)  # First, so that every error is in the caller's format.
         if TICKET_MARK in flow.route.target.query:
             await redeem_ticket(flow)
-        identify_agent(flow)  # Before the body is read, so that an unknown caller cannot use memory.
+        await identify_agent(flow)  # Before the body is read, so that an unknown caller cannot use memory.
         hooks = flow.hooks
         for on_admit in hooks.on_admit:
             await on_admit(flow)

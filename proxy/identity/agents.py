@@ -9,7 +9,9 @@ from multidict import CIMultiDictProxy
 from proxy.config.schema import Config
 from proxy.config.sections.identity import KEY_PREFIX
 from proxy.config.values import is_loopback
+from proxy.detection import issued_keys
 from proxy.errors import ProxyError
+from proxy.identity.issued_key import IssuedKey, key_refusal
 
 _ACCESS_KEY_ID = r"[ ,]Credential=([^\s,]+?)/\d{8}/"
 
@@ -25,28 +27,33 @@ def sidegate_key_in(value: str) -> str | None:
     return credential if credential.startswith(KEY_PREFIX) else None
 
 
-def _digest(key: str) -> bytes:
+def digest_of(key: str) -> str:
     """Returns the hash by which a key is looked up, so that the timing reveals nothing about the key."""
-    return hashlib.blake2s(key.encode(errors="replace")).digest()
+    return hashlib.blake2s(key.encode(errors="replace")).hexdigest()
 
 
 class Agents:
     """The configured agents, by their keys."""
 
     def __init__(self, config: Config) -> None:
-        self._default = config.default_agent
+        self._default, self._agents = config.default_agent, config.agents
         self._by_digest = {
-            _digest(agent.key.get_secret_value()): name for name, agent in config.agents.items() if agent.key
+            digest_of(agent.key.get_secret_value()): name for name, agent in config.agents.items() if agent.key
         }
 
     def identify(self, keys: set[str], headers: CIMultiDictProxy[str], *, on_loopback: bool) -> str:
-        """Returns the agent's name, given the request's Sidegate keys. Raises UNAUTHENTICATED."""
+        """Returns the agent's name, given the request's Sidegate keys. Raises UNAUTHENTICATED.
+
+        The name is empty for a key that may have been issued, which only the store can tell.
+        """
         if len(keys) > 1:
             raise ProxyError("UNAUTHENTICATED", "The request carries two different Sidegate keys.")
         if keys:
-            if agent := self._by_digest.get(_digest(keys.pop())):
+            if agent := self._by_digest.get(digest_of(key := keys.pop())):
                 return agent
-            raise ProxyError("UNAUTHENTICATED", "This Sidegate key belongs to no agent.")
+            if issued_keys.IN_TEXT.fullmatch(key):
+                return ""
+            raise unknown_key()
 
         if self._default is None:
             why = "no `default_agent` is set"
@@ -59,6 +66,29 @@ class Agents:
         raise ProxyError(
             "UNAUTHENTICATED", f"Send an agent's key as the API key or in X-Sidegate-Key: {why}."
         )
+
+    def refusal_of(self, key: IssuedKey) -> ProxyError | None:
+        """Returns the error for an issued key that this configuration no longer supports."""
+        for each in key.lineage():
+            if fault := self._fault_of(each):
+                return key_refusal(key, each, "KEY_ORPHANED", fault)
+        return None
+
+    def _fault_of(self, key: IssuedKey) -> str | None:
+        if key.agent not in self._agents:
+            return "is for an agent that no longer exists"
+        if key.delegator is None:
+            return None
+        if key.delegator not in self._agents or key.agent not in self._agents[key.delegator].delegates_to:
+            return "was delegated by an agent that may no longer do so"
+        if key.parent:
+            return None
+        owner = self._by_digest.get(key.configured_parent) if key.configured_parent else self._default
+        return None if owner == key.delegator else "was delegated with a key that is no longer configured"
+
+
+def unknown_key() -> ProxyError:
+    return ProxyError("UNAUTHENTICATED", "This Sidegate key belongs to no agent.")
 
 
 def _is_from_a_web_page(headers: CIMultiDictProxy[str]) -> bool:

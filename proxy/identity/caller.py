@@ -36,8 +36,9 @@ class User:
 class ClientContext:
     """The context that the product states for a call, in its `X-Sidegate-*` headers or its baggage."""
 
-    key: str | None = None
-    user_token: str | None = None
+    key: str | None = field(default=None, repr=False)
+    """The Sidegate key, from whichever header it came in."""
+    user_token: str | None = field(default=None, repr=False)
     user: str | None = None
     tenant: str | None = None
     session: str | None = None

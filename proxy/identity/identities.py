@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 from adapters.json_text import JsonObject
 from proxy.config.schema import Config
 from proxy.errors import ProxyError
-from proxy.identity import users
+from proxy.identity import key_users, users
 from proxy.identity.agents import Agents
 from proxy.identity.caller import User
+from proxy.identity.issued_key import IssuedKey
 from proxy.identity.provider_keys import ProviderKeys
 
 if TYPE_CHECKING:
@@ -34,18 +35,37 @@ class Identities:
             lambda agent, user, tenant: users.stated_user(config, config.agents[agent], user, tenant)
         )
         """Returns the user whom a product names, by the agent, the user's id and the tenant."""
+        self.user_of_key = lru_cache(_RECENT_USERS)(
+            lambda key, user, tenant: key_users.user_of(config, key, user, tenant, None)
+        )
+        """Returns the user of a call with an issued key and no token, by the key and what is stated."""
 
-    async def verified_user(self, agent: str, token: str, tenant: str | None) -> User:
+    async def verified_user(
+        self, agent: str, token: str, tenant: str | None, key: IssuedKey | None = None
+    ) -> User:
         if self._verifier is None:
             raise ProxyError(
                 "UNAUTHENTICATED", "A user token was sent, but no `jwt` section says how to verify it."
             )
         claims = await self._verifier.verify(token)
+        if key:
+            return key_users.user_of(self._config, key, None, tenant, claims)
         return users.verified_user(self._config, self.agents[agent], self._verifier.settings, claims, tenant)
 
-    def user_now(self, agent: str, user: str | None, tenant: str | None, claims: JsonObject | None) -> User:
+    def user_now(
+        self,
+        agent: str,
+        user: str | None,
+        tenant: str | None,
+        claims: JsonObject | None,
+        key: IssuedKey | None = None,
+    ) -> User:
         """Returns a user who was identified earlier, with the roles and the tenant that apply now."""
         config, settings = self._config, self.agents.get(agent)
+        if key:
+            if refusal := self.keys.refusal_of(key):
+                raise refusal
+            return key_users.user_of(config, key, user, tenant, claims)
         if settings and claims is not None and config.jwt:
             return users.verified_user(config, settings, config.jwt, claims, tenant)
         if settings is None or claims is not None or settings.require_jwt:

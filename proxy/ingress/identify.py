@@ -5,12 +5,12 @@ from proxy.core.flow import Flow
 from proxy.core.request import Request
 from proxy.errors import ProxyError
 from proxy.identity import client_context
-from proxy.identity.agents import sidegate_key_in
+from proxy.identity.agents import sidegate_key_in, unknown_key
 from proxy.identity.caller import ClientContext, checked
 from proxy.threads.offload import share_threads_as
 
 
-def identify_agent(flow: Flow) -> None:
+async def identify_agent(flow: Flow) -> None:
     """Sets the caller, whose user is anonymous until `identify_user`, and the hooks for the agent's mode."""
     identities = flow.plan.identities
     if flow.line:  # A token that expires during a long upload must not refuse the rest of it.
@@ -19,7 +19,9 @@ def identify_agent(flow: Flow) -> None:
         return
     if subrequest := flow.inbound.subrequest:
         agent, user_id, claims, context = subrequest.principal[:4]
-        user = identities.user_now(agent, user_id, context.tenant, claims)
+        if context.issued_key:
+            await flow.plan.keys.confirm(context.issued_key)
+        user = identities.user_now(agent, user_id, context.tenant, claims, context.issued_key)
     else:
         user, context = UNIDENTIFIED.user, client_context.from_headers(flow.route.headers.ours)
         mount, keys = flow.route.upstream, identities.provider_keys
@@ -27,7 +29,7 @@ def identify_agent(flow: Flow) -> None:
             flow.provider_key = keys.find(
                 mount.server.provider, flow.route.headers.api_keys, context.user_token
             )
-        agent = _agent_of(flow, context)
+        agent = _agent_of(flow, context) or await _agent_of_issued_key(flow, context)
     flow.caller = Caller(agent, user, context, agent in identities.observed)
     if flow.caller.is_observed:
         flow.hooks = flow.plan.observing_hooks
@@ -40,6 +42,7 @@ def _agent_of(flow: Flow, context: ClientContext) -> str:
     for _, value in flow.route.headers.api_keys:
         if key := sidegate_key_in(value):
             keys.add(key)
+            context.key = key
     try:
         return flow.plan.identities.keys.identify(
             keys, flow.inbound.headers, on_loopback=flow.inbound.listener.is_loopback
@@ -49,18 +52,38 @@ def _agent_of(flow: Flow, context: ClientContext) -> str:
         raise
 
 
+async def _agent_of_issued_key(flow: Flow, context: ClientContext) -> str:
+    """Returns the agent of the request's issued key, and puts the key and what it fixes into the context."""
+    assert context.key is not None
+    flow.caller = UNIDENTIFIED._replace(context=context)  # The record of a refusal names the key.
+    key = context.issued_key = await flow.plan.keys.find(context.key)
+    if key is None:
+        raise unknown_key()
+    if key.fixes_user:
+        context.user = key.user
+    if key.fixes_user or key.tenant:
+        context.tenant = key.tenant
+    await flow.plan.keys.confirm(key)
+    if refusal := flow.plan.identities.keys.refusal_of(key):  # A reload may have come meanwhile.
+        raise refusal
+    return key.agent
+
+
 async def identify_user(flow: Flow, request: Request) -> None:
     identities, (agent, user, context, is_observed) = flow.plan.identities, flow.caller
     if flow.inbound.subrequest or (flow.line and user.verified):
         pass  # Its principal or its batch has named the user.
     elif context.user_token:
-        user = await identities.verified_user(agent, context.user_token, context.tenant)
-    elif identities.agents[agent].require_jwt:
+        user = await identities.verified_user(agent, context.user_token, context.tenant, context.issued_key)
+    elif identities.agents[agent].require_jwt and not context.issued_key:
         raise ProxyError("UNAUTHENTICATED", f"Agent '{agent}' needs a user's JWT in X-Sidegate-User-Token.")
     else:
         name, tenant = context.user or checked(request.end_user, "the end-user field"), context.tenant
         if flow.provider_key:
             name, tenant = flow.provider_key.hidden_in(name), flow.provider_key.hidden_in(tenant)
-        user = identities.stated_user(agent, name, tenant)
+        if key := context.issued_key:
+            user = identities.user_of_key(key, name, tenant)
+        else:
+            user = identities.stated_user(agent, name, tenant)
     flow.caller = Caller(agent, user, context, is_observed)
     share_threads_as(agent, user.tenant or context.tenant, user.id or context.user)

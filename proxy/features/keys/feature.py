@@ -6,7 +6,7 @@ from typing import Self
 from proxy.core.context import BuildContext, Live
 from proxy.core.feature import Feature
 from proxy.core.flow import Flow
-from proxy.core.ports import IssuedKeys
+from proxy.core.issued_keys import IssuedKeys
 from proxy.error_log import ErrorLog
 from proxy.errors import ProxyError
 from proxy.features.keys.ring import KeyRing
@@ -36,7 +36,7 @@ class KeysFeature(Feature, IssuedKeys):
 
     async def revoke(self, key_id: str, by: str) -> None:
         await self.ring.revoke(key_id, by)
-        self._host.stop_flows(self._reason_to_stop)
+        asyncio.get_running_loop().call_soon(self._host.stop_flows, self._reason_to_stop)
 
     async def find(self, secret: str) -> IssuedKey | None:
         return await self.ring.find(secret, most_waiting=max(1, self._host.plan.bounds.calls // 4))

@@ -36,7 +36,7 @@ def memo_for(flow: Flow, request: ModelRequest) -> State:
     if sum(map(len, filter(None, (*names, context.session, *context.labels)))) > _MOST_CACHED_CHARACTERS:
         return State()
     how = request.mount.name, request.format, flow.inbound.method, summary.stream
-    return (flow.line or flow.plan).memo_of((agent, user, names, how))
+    return (flow.line or flow.plan).memo_of((agent, context.issued_key, user, names, how))
 
 
 async def route(flow: Flow, request: ModelRequest) -> ModelRequest:

@@ -275,7 +275,7 @@ class Session(ABC):
         probe = Flow(latest, flow.inbound, Downstream(None))
         probe.route = flow.route
         try:
-            identify_agent(probe)
+            await identify_agent(probe)
             if probe.caller.agent != flow.caller.agent:
                 raise ProxyError("UNAUTHENTICATED", "The session's key now belongs to another agent.")
         except ProxyError as error:

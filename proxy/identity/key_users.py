@@ -1,0 +1,80 @@
+"""Builds the user of a call that is made with an issued key, which may fix the user and the tenant."""
+
+from dataclasses import replace
+
+from adapters.json_text import JsonObject
+from proxy.config.schema import Agent, Config
+from proxy.errors import ProxyError
+from proxy.identity import users
+from proxy.identity.caller import User
+from proxy.identity.issued_key import IssuedKey
+
+
+def user_of(
+    config: Config, key: IssuedKey, name: str | None, tenant: str | None, claims: JsonObject | None
+) -> User:
+    """Returns the user, given the name and the tenant that the product states, and a token's claims.
+
+    What the key fixes replaces what is stated. A token must agree with it, since a token is no mere label.
+    """
+    if key.fixes_user:
+        name, tenant, claims = key.user, key.tenant, key.claims if claims is None else claims
+    if key.delegator:
+        user = _delegators_user(config, key, claims)
+    else:
+        user = _operators_user(config, key, name, key.tenant or tenant, claims)
+    if key.fixes_user and user.id != key.user:
+        raise ProxyError.denied("user", "ANOTHER_USER", f"The key {key.id} does not act for this user.")
+    # A delegator's user who has moved to another tenant must not take the key along.
+    if (key.fixes_user or key.tenant) and user.tenant != key.tenant:
+        raise ProxyError.denied("user", "ANOTHER_TENANT", f"The key {key.id} is not for this user's tenant.")
+    return user
+
+
+def _operators_user(
+    config: Config, key: IssuedKey, name: str | None, tenant: str | None, claims: JsonObject | None
+) -> User:
+    """Returns the user under an operator's key. The operator vouches for whatever the key fixes."""
+    agent = config.agents[key.agent]
+    if key.fixes_user or (key.tenant and claims is not None):
+        agent = agent.model_copy(update={"trust_user": True})
+    user = _user(config, key.agent, agent, name, tenant, claims)
+    if key.tenant:
+        user.trusted_tenant = user.tenant
+    listed = config.users.get(user.id or "")
+    if key.is_from_tenant and not user.verified and listed and not listed.tenant:
+        nobody = User(user.id, user.tenant, user.trusted_tenant, user.trusted)
+        return users.with_roles(nobody, [], config, agent)
+    return user
+
+
+def _delegators_user(config: Config, key: IssuedKey, claims: JsonObject | None) -> User:
+    """Returns the user as the delegator would have it now, so that no delegation adds trust."""
+    assert key.delegator is not None
+    _require_token(config, key.agent, claims)
+    if key.parent:
+        user = user_of(config, key.parent, key.user, key.tenant, claims)
+    else:
+        user = _user(config, key.delegator, config.agents[key.delegator], key.user, key.tenant, claims)
+    return user if config.roles else replace(user, level=config.agents[key.agent].level)
+
+
+def _user(
+    config: Config,
+    agent_name: str,
+    agent: Agent,
+    name: str | None,
+    tenant: str | None,
+    claims: JsonObject | None,
+) -> User:
+    _require_token(config, agent_name, claims)
+    if claims is None:
+        return users.stated_user(config, agent, name, tenant)
+    if config.jwt is None:
+        raise ProxyError.denied("agent", "CALLER_GONE", "This caller is no longer accepted.")
+    return users.verified_user(config, agent, config.jwt, claims, tenant)
+
+
+def _require_token(config: Config, agent: str, claims: JsonObject | None) -> None:
+    if claims is None and config.agents[agent].require_jwt:
+        raise ProxyError("UNAUTHENTICATED", f"Agent '{agent}' needs a user's JWT in X-Sidegate-User-Token.")
