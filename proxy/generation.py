@@ -23,6 +23,7 @@ from proxy.core.feature import Feature
 from proxy.core.hooks import Hooks
 from proxy.core.host import Host
 from proxy.core.ingress import TOOL_ERRORS
+from proxy.core.issued_keys import IssuedKeys
 from proxy.core.plan import Plan
 from proxy.core.ports import Accounts, ApprovalService, Interceptor, Redactor
 from proxy.core.seals import Seals
@@ -148,6 +149,7 @@ class Generation:
             bounds=config.bounds,
             public_url=config.public_url,
             identities=Identities(config, self.verifier),
+            keys=self.feature(IssuedKeys),
             upstreams={name: self._upstream(name, before.get(name)) for name in config.upstreams},
             endpoints={
                 **ENDPOINTS,

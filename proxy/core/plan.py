@@ -10,6 +10,7 @@ from proxy.core.answer_checks import Guardrails
 from proxy.core.hooks import Hooks
 from proxy.core.host import Host
 from proxy.core.ingress import Ingress
+from proxy.core.issued_keys import IssuedKeys
 from proxy.core.ports import Accounts, ApprovalService, BuiltInTool, Interceptor, Redactor
 from proxy.core.public_pages import PublicPage
 from proxy.core.seals import Seals
@@ -41,6 +42,7 @@ class Plan:
     public_url: str | None
     """The configured URL of the data port from outside. `own_url` gives the one that a caller used."""
     identities: Identities
+    keys: IssuedKeys
     upstreams: Mapping[str, Upstream]
     endpoints: Mapping[str, Ingress]
     """The built-in endpoints, by the first segment of their paths."""

@@ -38,7 +38,9 @@ class Agents:
     def __init__(self, config: Config) -> None:
         self._default, self._agents = config.default_agent, config.agents
         self._by_digest = {
-            digest_of(agent.key.get_secret_value()): name for name, agent in config.agents.items() if agent.key
+            digest_of(agent.key.get_secret_value()): name
+            for name, agent in config.agents.items()
+            if agent.key
         }
 
     def identify(self, keys: set[str], headers: CIMultiDictProxy[str], *, on_loopback: bool) -> str:
