@@ -20,6 +20,10 @@ rules:
       ignore:
         files: ["**/cookbook/*"]
   style:
+    # The stock rules are one file, since `opa build` orders several at random.
+    file-length:
+      ignore:
+        files: ["**/stock/stock.rego"]
     external-reference:
       ignore:
         files: ["*_test.rego"]

@@ -16,6 +16,7 @@ decision := object.union(
 		"reasons": deny,
 		"confirm": confirm,
 		"confirm_reasons": confirm_reasons | _unexplained_confirm,
+		"enforces": stock.enforces,
 		"redact": {"to_caller": mask, "tool_results": mask_results, "actions": redact_actions, "fields": redact_fields},
 	},
 	{"unconfirmed": true | unconfirmed_result},

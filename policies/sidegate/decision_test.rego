@@ -34,7 +34,9 @@ passthrough(kind) := {"kind": "request", "name": "files.passthrough", "upstream_
 
 test_a_permitted_call_gives_the_whole_decision if {
 	masks := {"to_caller": {"card", "phone"}, "tool_results": set(), "actions": set(), "fields": set()}
-	decide({}) == {"allow": true, "reasons": set(), "confirm": false, "confirm_reasons": set(), "redact": masks}
+	verdict := {"allow": true, "reasons": set(), "confirm": false, "confirm_reasons": set(), "redact": masks}
+
+	decide({}) == object.union(verdict, {"enforces": sidegate.stock.enforces})
 }
 
 test_a_refusal_names_its_part_and_says_why if {

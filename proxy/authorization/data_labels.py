@@ -24,8 +24,10 @@ async def with_labels(
     Any rule may read a label, so policy is asked again with other labels to see what they change.
     """
     taint, possible = flow.facts.taint, flow.facts.possible_labels
-    if not decision.knows_labels and _refuses_any(subject, action, possible.union(taint.label_names)):
-        raise OutdatedRules.without_labels()
+    if "refuse_labels" in decision.unenforced and _refuses_any(
+        subject, action, possible.union(taint.label_names)
+    ):
+        raise OutdatedRules.without("refuse_labels")
 
     async def decide_with(labels: list[str]) -> Decision:
         changed = inputs.with_context(subject, {"data_labels": labels})

@@ -14,7 +14,7 @@ from proxy.core.feature import Decide
 from proxy.core.flow import Flow
 from proxy.core.request import Request
 from proxy.errors import ProxyError
-from proxy.policy import inputs
+from proxy.policy import enforcement, inputs
 from proxy.policy.decision import Decision, Engine, unavailable
 from proxy.policy.inputs import Action
 from proxy.tools import output_tools
@@ -68,6 +68,12 @@ def evaluate_response(flow: Flow, allowed: Evaluation, flags: list[str]) -> Awai
     return _decide(flow, None, Query(action, context={**allowed.context, "flags": joined}))
 
 
+async def may_read_documents(flow: Flow, allowed: Evaluation, documents: JsonObject) -> bool:
+    """Returns whether an allowed search may look in a set of documents, which is all that its input adds."""
+    action = replace(allowed.action, details={**(allowed.action.details or {}), "documents": documents})
+    return (await _decide(flow, None, Query(action, context=allowed.context))).decision.allow
+
+
 async def _decide(flow: Flow, subject: JsonObject | None, query: Query) -> Evaluation:
     plan, action, context = flow.plan if subject is None else flow.plan.latest, query.action, query.context
     engine, subject = plan.engine, subject or flow.decisions.subject
@@ -77,6 +83,8 @@ async def _decide(flow: Flow, subject: JsonObject | None, query: Query) -> Evalu
         subject = inputs.with_context(subject, context)
     document = inputs.document(subject, action, with_arguments=engine.reads_arguments)
     decision = await engine.decide(document, is_one_of_many=flow.line is not None)
+    if decision.unenforced:
+        enforcement.require_for_call(decision, subject, action)
     if decision.own_kinds and (unknown := decision.own_kinds - plan.redactor.kinds):
         why = f"a rule redacts the kind {min(unknown)[:32]!r}, which no `redaction` section defines"
         raise unavailable(why, retryable=False)
@@ -101,7 +109,11 @@ async def evaluate_all(flow: Flow, actions: list[Action]) -> list[Evaluation]:
         )
     else:
         documents = (inputs.document(subject, each) for each in actions)
-    return list(map(Evaluation, actions, await flow.plan.engine.decide_all(documents)))
+    evaluations = list(map(Evaluation, actions, await flow.plan.engine.decide_all(documents)))
+    for each in evaluations:
+        if each.decision.unenforced:
+            enforcement.require_for_call(each.decision, subject, each.action)
+    return evaluations
 
 
 async def offer_with_labels(flow: Flow, offer: Evaluation) -> Evaluation:
@@ -157,7 +169,11 @@ def tool_named(flow: Flow, name: str) -> Tool:
     tool = flow.plan.catalog.named(name)
     if name in tool.settings.aliases:
         flow.decisions.aliases = {**(flow.decisions.aliases or {}), tool.name: name}
-    return output_tools.as_used_by(flow.plan.identities.agents[flow.caller.agent], tool)
+    agents, key = flow.plan.identities.agents, flow.caller.context.issued_key
+    for name in key.chain[:-1] if key else ():  # An output tool needs no grant, so all must take it for one.
+        if name not in agents or output_tools.as_used_by(agents[name], tool) is tool:
+            return tool
+    return output_tools.as_used_by(agents[flow.caller.agent], tool)
 
 
 def require_registry(flow: Flow) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal, TypeVar
 from proxy.core.decisions import DryRunViolation, Evaluation
 from proxy.detection.kinds import Direction
 from proxy.errors import ProxyError
+from proxy.policy.binding import binding_codes
 from proxy.policy.confirmations import approvers_needed, explanation_of
 from proxy.policy.decision import ByDirection, Decision
 from proxy.policy.inputs import Action
@@ -79,14 +80,9 @@ def waiving_around(hook: Callable[..., Awaitable[T]], would: Refusal) -> Callabl
 
 
 def to_dry_run(evaluation: Evaluation) -> Evaluation:
-    """Returns the part of a decision that holds in observe mode.
-
-    That is only what keeps a value from an upstream, since a leak cannot be made good later.
-    """
+    """Returns the part of a decision that keeps a value from an upstream or from another caller."""
     action, decision = evaluation.action, evaluation.decision
-    is_to_a_provider = action.kind != "tool" and (action.details or {}).get("upstream_kind") != "mcp"
-    binding = ("BARRED_CONTENT", "BLOCKED_CONTENT") if is_to_a_provider else ("BARRED_CONTENT",)
-    reasons = [each for each in decision.reasons if each["code"] in binding]
+    reasons = [each for each in decision.reasons if each["code"] in binding_codes(action)]
 
     def is_binding(direction: Direction, kind: str) -> bool:
         return direction == "to_upstream" or (direction == "tool_arguments" and kind in action.barred)

@@ -253,8 +253,8 @@ class Interceptor(ABC):
 class BuiltInTool(Protocol):
     """A tool that Sidegate serves itself."""
 
-    def check(self, flow: Flow, tool: Tool, arguments: JsonObject) -> None:
-        """Refuses a call that accesses another caller's data. It runs before any approval is requested."""
+    def check(self, arguments: JsonObject) -> None:
+        """Raises Malformed for a fault that the tool's schema cannot express."""
 
     def depends_on_session(self, arguments: JsonObject) -> bool:
         """Returns whether these arguments would mean something else in another session."""

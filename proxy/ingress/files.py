@@ -28,6 +28,7 @@ from proxy.forwarding.files.parts import AddPart, BeginParts, EndParts
 from proxy.forwarding.files.resumable import SendChunk, StartSession
 from proxy.forwarding.models.candidates import confinement_error
 from proxy.ingress.passthrough import request_action
+from proxy.policy.agent_input import holders_of
 from proxy.policy.inputs import Action
 from proxy.reporting.records import record_sending
 from proxy.routing.rules import RouteInput
@@ -123,7 +124,11 @@ def _action(flow: Flow, upstream: Upstream, wire: ResourceFormat) -> Action:
     action = request_action(
         flow, upstream, wire.action_name, flow.route.target.decoded_path, is_read=wire.is_read
     )
-    listed, granted = flow.plan.models.listed, flow.plan.identities.agents[flow.caller.agent].models
+    listed, agent = (
+        flow.plan.models.listed,
+        flow.plan.inputs.agents.of(flow.caller.agent, flow.caller.context.issued_key),
+    )
+    granted = dict.fromkeys(model for each in holders_of(agent) for model in each["models"])
     assert action.details is not None
     action.details |= {"resource": wire.kind, "operation": wire.operation}
     # A model that `models` does not list can be called at any upstream.

@@ -25,14 +25,19 @@ if TYPE_CHECKING:
     from proxy.policy.inputs import Action
 
 MAX_INPUT_BYTES = 8 * 1024**2
+_REBUILD = (
+    "Rebuild it with this release's `sidegate policy build`. For an OPA server, add `--target server` and "
+    "reload the server"
+)
 OUTDATED_RULES = (
-    "its stock rules are outdated or missing, since its decision has no `redact.fields`. Rebuild it with "
-    "this release's `sidegate policy build`. For an OPA server, add `--target server` and reload the server"
+    f"its stock rules are outdated or missing, since its decision has no `redact.fields`. {_REBUILD}"
 )
-_WITHOUT_LABELS = (
-    "its stock rules are outdated or missing, and do not enforce `refuse_labels`. Rebuild it with "
-    "this release's `sidegate policy build`. For an OPA server, add `--target server` and reload the server"
-)
+GUARDS = {
+    "refuse_labels": "`refuse_labels`",
+    "restrictions": "the grants of issued and delegated keys",
+    "memory": "who may read memory and knowledge",
+}
+"""The names in a decision's `enforces`, each with what an error calls that guard."""
 LABELS_UNKNOWN = "DATA_LABELS_UNKNOWN"
 """The code of a denial for want of the conversation's data labels, which the store could not give."""
 _NO_DECISION = "Policy gave no decision, so the call is refused: {}."
@@ -57,8 +62,8 @@ class OutdatedRules(ProxyError):
         self.why = why
 
     @classmethod
-    def without_labels(cls) -> "OutdatedRules":
-        return cls(_WITHOUT_LABELS)
+    def without(cls, guard: str) -> "OutdatedRules":
+        return cls(f"its stock rules are outdated or missing, and do not enforce {GUARDS[guard]}. {_REBUILD}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,8 +84,8 @@ class Decision:
     """The kinds in `redaction_actions` that are not built in, and so must be configured."""
     confirm_reasons: tuple[JsonObject, ...] = ()
     """The reasons for `confirm`, each with the `approvers` that it names, if any."""
-    knows_labels: bool = True
-    """Whether the stock rules enforce `refuse_labels`. Those that do also give `confirm_reasons`."""
+    unenforced: frozenset[str] = frozenset()
+    """The `GUARDS` that the rules do not say they enforce."""
 
     @classmethod
     def of(cls, result: Any) -> "Decision":
@@ -94,7 +99,7 @@ class Decision:
         reasons = [_reason(each) for each in given] if isinstance(given, list) else []
         # The engines order a set differently.
         reasons.sort(key=lambda reason: (reason["code"], reason["message"], reason["part"]))
-        allow, redact = result["allow"], result.get("redact")
+        allow, redact, enforces = result["allow"], result.get("redact"), result.get("enforces")
         confirm = allow and (result.get("confirm", False) is not False or bool(result.get("confirm_reasons")))
         if not isinstance(redact, dict) or not isinstance(redact.get("fields"), list):
             raise OutdatedRules
@@ -108,7 +113,7 @@ class Decision:
             result.get("unconfirmed", False) is not False,
             frozenset(kind for kinds in redaction_actions.values() for kind in kinds if kind not in KINDS),
             _confirm_reasons(result.get("confirm_reasons")) if confirm else (),
-            "confirm_reasons" in result,
+            frozenset(each for each in GUARDS if not (isinstance(enforces, list) and each in enforces)),
         )
 
     def unconfirmable(self) -> "Decision":

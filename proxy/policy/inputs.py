@@ -12,6 +12,7 @@ from adapters.formats.contract import MAX_NAME_LENGTH, History
 from adapters.json_text import JsonObject
 from proxy.config.schema import Config
 from proxy.identity.caller import ClientContext, User
+from proxy.policy.agent_input import AgentInputs
 from proxy.policy.decision import MAX_INPUT_BYTES
 from proxy.tools.catalog import Catalog, Tool
 
@@ -41,6 +42,8 @@ class Action:
         details: JsonObject = {"stage": stage, "descriptor": tool.descriptor}
         if arguments is not None:
             details["arguments"] = arguments
+            if tool.is_built_in and stage == "execute":
+                details["memory"] = _memory_named_in(arguments)
         return cls(
             "tool",
             tool.name,
@@ -67,15 +70,7 @@ class InputBuilder:
     """Builds the inputs of one configuration. Each agent's part is worked out once."""
 
     def __init__(self, config: Config, catalog: Catalog) -> None:
-        grants = {"models", "tools", "deny_tools", "roles", "level"}
-        self._agents = {
-            name: {"id": name, **agent.model_dump(include=grants)} for name, agent in config.agents.items()
-        }
-        for name in [name for name, each in config.agents.items() if each.direct_access]:
-            self._agents[name]["direct_access"] = list(config.agents[name].direct_access)
-        for name, guardrail in config.guardrails.items():
-            for agent in filter(guardrail.serves, config.agents if guardrail.refuse else ()):
-                self._agents[agent].setdefault("refuse_flags", []).extend(guardrail.refused_flags(name))
+        self.agents = AgentInputs(config)
         self._redaction = {name: _redaction(config, name) for name in config.agents}
         self._catalog = catalog
         refusing = {
@@ -98,7 +93,7 @@ class InputBuilder:
         data_labels: Sequence[str] = (),
     ) -> JsonObject:
         """Returns all of the input but the action, since one call may have several actions."""
-        return {
+        subject: JsonObject = {
             "user": {
                 "id": user.id if user.trusted else None,
                 "tenant": user.trusted_tenant,
@@ -108,7 +103,7 @@ class InputBuilder:
                 "verified": user.verified,
                 "claims": user.claims,
             },
-            "agent": self._agents[agent],
+            "agent": self.agents.of(agent, stated.issued_key),
             "context": {
                 "session": stated.session,
                 "labels": stated.labels,
@@ -126,12 +121,21 @@ class InputBuilder:
             "redaction": self._redaction[agent],
             **self._upstreams,
         }
+        if user.trusted and user.tenant != user.trusted_tenant:
+            subject["user"]["has_untrusted_tenant"] = True
+        return subject
 
     def _tools_used(self, history: History) -> list[str]:
         names = set(history.tools_used)
         if len(names) > MAX_TOOLS:
             raise TooLarge(f"the history uses more than {MAX_TOOLS} different tools")
         return sorted({self._catalog.named(name[:MAX_NAME_LENGTH]).name for name in names})
+
+
+def _memory_named_in(arguments: JsonObject) -> JsonObject:
+    """Returns `action.memory`. It is apart from the arguments, which stay out of records and cache keys."""
+    named = {name: arguments.get(name) for name in ("kind", "agent", "collection")}
+    return {name: each[:MAX_NAME_LENGTH] for name, each in named.items() if each and isinstance(each, str)}
 
 
 def _redaction(config: Config, agent: str) -> JsonObject:

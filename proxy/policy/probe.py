@@ -1,11 +1,10 @@
 """Tests an engine with one real decision, because an OPA server looks healthy before it has a policy."""
 
-from proxy.config import data_labels
 from proxy.config.schema import Config
 from proxy.errors import ProxyError
 from proxy.identity.caller import ClientContext
 from proxy.identity.users import stated_user
-from proxy.policy import inputs
+from proxy.policy import enforcement, inputs
 from proxy.policy.decision import Engine, OutdatedRules, PolicyError
 
 
@@ -30,7 +29,7 @@ async def _error_of(engine: Engine, config: Config, builder: inputs.InputBuilder
         decision = await engine.decide(
             inputs.document(subject, inputs.Action("model", "readiness-probe", None))
         )
+        enforcement.require_for_config(decision, config)
     except ProxyError as error:
         return error
-    is_unenforced = not decision.knows_labels and data_labels.refused_in(config)
-    return OutdatedRules.without_labels() if is_unenforced else None
+    return None

@@ -10,12 +10,13 @@ Member = tuple[str, str]
 ARGUMENTS: Member = ("action", "arguments")
 NOT_READ_BY_THE_STOCK: tuple[Member, ...] = (
     ARGUMENTS,
+    ("agent", "key"),
     ("user", "id"),
     ("user", "claims"),
     *(("context", each) for each in ("time", "session", "task", "intent")),
     *(("context", each) for each in ("tools_used", "steps", "failures", "history", "totals")),
 )
-"""The members whose values the stock rules ignore. They ask only whether the user has an id."""
+"""The members whose values the stock rules ignore. They ask only whether there is a user id and a session."""
 _COMMENT_LINE = re.compile(rb"^[ \t]*#.*", re.MULTILINE)
 _RAW_STRING = re.compile(rb"`[^`\n]*`")
 _MENTION = re.compile(rb"\binput\b(?:\.(\w+)(?:\.(\w+))?)?")

@@ -12,6 +12,7 @@ from proxy.detection.scrubber import REDACTED, Scrubber
 from proxy.errors import ProxyError
 from proxy.identity.caller import ClientContext, User
 from proxy.policy import compiler, engines, inputs
+from proxy.policy.binding import binding_codes
 from proxy.policy.compiler import Files
 from proxy.policy.decision import Decision, Engine
 from proxy.policy.inputs import Action, InputBuilder
@@ -47,7 +48,7 @@ ABOUT_THE_USER = frozenset(
 )
 """The codes by which the stock rules refuse a user, whatever the call holds."""
 _UNREAD_BY_STOCK_RULES = ("session", "task", "intent", "time", "tools_used", "steps", "failures")
-_ENFORCED_IN_OBSERVE_MODE = {"UNAUTHENTICATED", "NOT_FOUND", "BAD_REQUEST", "NO_FALLBACK", "BARRED_CONTENT"}
+_REFUSED_BEFORE_POLICY = {"UNAUTHENTICATED", "NOT_FOUND", "BAD_REQUEST", "NO_FALLBACK"}
 _RECOMPUTED = ("totals", "history")
 _TYPE_ONLY_KEYWORDS = {
     "type",
@@ -92,11 +93,7 @@ class Verdict:
 
 def as_observed(verdict: Verdict) -> Verdict:
     """Returns the verdict with only the reasons that observe mode also enforces."""
-    binding = (
-        _ENFORCED_IN_OBSERVE_MODE | {"BLOCKED_CONTENT"}
-        if verdict.stage == "model"
-        else _ENFORCED_IN_OBSERVE_MODE
-    )
+    binding = _REFUSED_BEFORE_POLICY.union(binding_codes(verdict.action) if verdict.action else ())
     reasons = [each for each in verdict.decision.reasons if each["code"] in binding]
     return replace(verdict, decision=Decision(not reasons, reasons), doubts={})
 
@@ -234,10 +231,14 @@ class Simulator:
         given = None if stage == "offer" else _validated(found, user, doubts)
         tool = output_tools.as_used_by(self.config.agents[original.record["agent"]], found.tool)
         action = Action.of_tool(tool, stage, given, original.action.get("findings", ()))
+        if given is None and action.details and "memory" in original.action:
+            action.details["memory"] = original.action["memory"]
         return Candidates([], [action]), found.lost
 
     def _subject(self, original: RecordedDecision, user: User, is_untrusted: bool | None) -> JsonObject:
-        subject = self.inputs.subject(original.record["agent"], user, ClientContext(), None)
+        agent, recorded = original.record["agent"], original.subject
+        subject = self.inputs.subject(agent, user, ClientContext(), None)
+        subject["agent"] = self.inputs.agents.replayed(agent, recorded.get("agent", {}))
         then = {name: each for name, each in original.context.items() if name not in _RECOMPUTED}
         context = subject["context"] = subject["context"] | then
         context["has_approver"] = self._has_approver(then.get("has_approver"))
@@ -260,6 +261,8 @@ class Simulator:
     def as_read(self, subject: JsonObject) -> JsonObject:
         """Returns the subject with the fields that no rule reads blanked, so that it shares a decision."""
         asked = subject | {"context": subject["context"] | dict.fromkeys(self._unread)}
+        if "session" in self._unread and subject["context"]["session"]:
+            asked["context"]["session"] = "some"  # The stock rules ask only whether there is one.
         if subject["user"]["id"] and not self.reach.touches(("user", "id")):
             asked["user"] = subject["user"] | {"id": "somebody"}
         return asked

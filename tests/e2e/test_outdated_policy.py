@@ -69,3 +69,14 @@ def test_an_outdated_server_is_not_relied_on(start, upstream, tmp_path):
         checked = command("check", cwd=sidecar.folder)
         assert checked.returncode == 1
         assert "policy.opa: its stock rules are outdated" in checked.stderr
+
+
+def test_rules_that_ignore_the_owners_of_memory_serve_all_but_memory(start, upstream, tmp_path):
+    bundle = bundle_in(tmp_path, f"decision := {json.dumps(WITHOUT_REASONS | {'confirm': False})}")
+    config = base_configuration(upstream.url, policy={"bundle": bundle}, memory={"enabled": True})
+    sidecar = start(config)
+    read = sidecar.post("/tools/memory.get", {"kind": "long_term", "key": "k", "agent": "other"})
+    assert read.code == "POLICY_UNAVAILABLE"
+    assert "do not enforce who may read memory" in read.error["message"]
+    assert "do not enforce who may read memory" in command("check", cwd=sidecar.folder).stderr
+    assert sidecar.post(CHAT, prompt()).status == 200

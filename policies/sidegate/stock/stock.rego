@@ -5,15 +5,20 @@
 package sidegate.stock
 
 # METADATA
+# description: The guards that older stock rules lack. A sidecar that uses one refuses rules that do not name it.
+enforces := ["refuse_labels", "restrictions", "memory"]
+
+# METADATA
 # description: An input that this policy does not understand is refused.
 deny contains _reason("action", "UNKNOWN_ACTION", ["Policy does not know this kind of call."]) if not _known_action
 
 # METADATA
 # description: An agent with `roles` serves only users who have one of them.
 deny contains _reason("user", "AGENT_ROLE_REQUIRED", words) if {
-	count(input.agent.roles) > 0
-	not _has_one_of(input.agent.roles)
-	words := ["Agent '", _agent, "' serves only users with one of the roles: ", concat(", ", input.agent.roles), "."]
+	some holder in _holders
+	count(holder.roles) > 0
+	not _has_one_of(holder.roles)
+	words := [_called(holder), " serves only users with one of the roles: ", concat(", ", holder.roles), "."]
 }
 
 # METADATA
@@ -37,24 +42,27 @@ deny contains _reason("user", "USER_LEVEL_TOO_LOW", words) if {
 # description: An agent calls only the models granted to it.
 deny contains _reason("agent", "MODEL_NOT_GRANTED", words) if {
 	input.action.kind == "model"
-	not _model_granted
-	words := ["Agent '", _agent, "' is not granted the model '", _name, "'."]
+	some holder in _holders
+	not _model_granted(holder)
+	words := [_called(holder), " is not granted the model '", _name, "'."]
 }
 
 # METADATA
 # description: An agent uses only the tools granted to it.
-deny contains _reason("agent", "TOOL_NOT_GRANTED", ["Agent '", _agent, "' is not granted the tool '", _name, "'."]) if {
+deny contains _reason("agent", "TOOL_NOT_GRANTED", [_called(holder), " is not granted the tool '", _name, "'."]) if {
 	_is_tool
-	not _tool_granted
+	some holder in _holders
+	not _tool_granted(holder)
 }
 
 # METADATA
 # description: |
 #   `deny_tools` overrides any grant. Models spell a name with underscores for
 #   its dots, so both spellings are denied, declared or not, and in any case.
-deny contains _reason("agent", "TOOL_DENIED", ["'", _name, "' is in the deny_tools of agent '", _agent, "'."]) if {
+deny contains _reason("agent", "TOOL_DENIED", ["'", _name, "' is in the deny_tools of ", _named(holder), "."]) if {
 	input.action.kind != "model"
-	some pattern in input.agent.deny_tools
+	some holder in _holders
+	some pattern in holder.deny_tools
 	some name in _deniable_names
 	_matches(lower(replace(pattern, ".", "_")), lower(replace(name, ".", "_")))
 }
@@ -63,34 +71,46 @@ deny contains _reason("agent", "TOOL_DENIED", ["'", _name, "' is in the deny_too
 # description: An agent's level is the most that it may do, whoever the user is.
 deny contains _reason("agent", "AGENT_LEVEL_TOO_LOW", words) if {
 	_is_tool
-	not _agent_level_suffices
-	words := ["'", _name, "' needs the level ", _permission, ", above that of agent '", _agent, "'."]
+	some holder in _holders
+	not _level_suffices(holder)
+	words := ["'", _name, "' needs the level ", _permission, ", above that of ", _named(holder), "."]
 }
 
 # METADATA
 # description: A provider's uninspected paths are for agents that have some model.
-deny contains _reason("agent", "MODEL_NOT_GRANTED", ["Agent '", _agent, "' is granted no model."]) if {
+deny contains _reason("agent", "MODEL_NOT_GRANTED", [_called(holder), " is granted no model."]) if {
 	input.action.kind == "request"
 	not _is_tool
 	not _is_discovery
-	not _has_a_model
+	some holder in _holders
+	not _has_a_model(holder)
 }
 
 # METADATA
 # description: The files and stores of an upstream are for agents that have some model there.
 deny contains _reason("agent", "MODEL_NOT_GRANTED", words) if {
-	_has_a_model
 	unserved := input.action.unserved_models
-	every model in input.agent.models { model in unserved }
-	words := ["Agent '", _agent, "' is granted no model of the upstream '", input.action.upstream, "'."]
+	some holder in _holders
+	_has_a_model(holder)
+	every model in holder.models { model in unserved }
+	words := [_called(holder), " is granted no model of the upstream '", input.action.upstream, "'."]
 }
 
 # METADATA
 # description: A client secret or a call goes around the sidecar, so no grant of a model or a tool allows it.
 deny contains _reason("agent", "DIRECT_ACCESS_NOT_GRANTED", words) if {
 	way := input.action.descriptor.direct_access
-	not _has_direct_access(way)
-	words := ["This would let a client go around Sidegate. Agent '", _agent, "' needs '", way, "' in its direct_access."]
+	some holder in _holders
+	not _lists(holder, "direct_access", way)
+	words := ["This would let a client go around Sidegate. ", _called(holder), _lacks_direct_access(holder, way)]
+}
+
+# METADATA
+# description: An agent delegates only to the agents in its `delegates_to`.
+deny contains _reason("agent", "DELEGATION_NOT_GRANTED", words) if {
+	to := input.action.delegate_to
+	not _lists(_own, "delegates_to", to)
+	words := [_called(_own), " needs '", to, "' in its delegates_to."]
 }
 
 # METADATA
@@ -98,8 +118,53 @@ deny contains _reason("agent", "DIRECT_ACCESS_NOT_GRANTED", words) if {
 deny contains _reason("agent", "TOOL_NOT_GRANTED", words) if {
 	input.action.upstream_kind == "mcp"
 	_is_discovery
-	not _server_granted
-	words := ["Agent '", _agent, "' is granted nothing on this MCP server."]
+	some holder in _holders
+	not _server_granted(holder)
+	words := [_called(holder), " is granted nothing on this MCP server."]
+}
+
+# METADATA
+# description: |
+#   Memory is its agent's own, and only reads of long-term memory are shared.
+#   That holds for a delegator too, since it has the key that it delegated.
+deny contains _reason("agent", "MEMORY_NOT_SHARED", words) if {
+	kind := input.action.memory.kind
+	owner := object.get(input.action.memory, "agent", _agent)
+	some holder in _agents
+	not _reaches_memory(holder, kind, owner)
+	words := ["The ", kind, " memory of '", owner, "' is not shared with ", _named(holder), "."]
+}
+
+# METADATA
+# description: Long-term memory belongs to a user, so it needs one that can be relied on.
+deny contains _reason("user", "IDENTITY_REQUIRED", words) if {
+	input.action.memory.kind == "long_term"
+	not _is_sure_of_the_user
+	words := ["Long-term memory needs a verified or trusted user, and tenant if one is named."]
+}
+
+# METADATA
+# description: Session memory belongs to a session.
+deny contains _reason("context", "SESSION_REQUIRED", ["Session memory needs X-Sidegate-Session."]) if {
+	input.action.memory.kind == "session"
+	not _is_known("session")
+}
+
+# METADATA
+# description: An agent searches only the collections in its `knowledge`.
+deny contains _reason("agent", "MEMORY_NOT_SHARED", words) if {
+	some collection in _collections
+	some holder in _agents
+	not _lists(holder, "collections", collection)
+	granted := concat(", ", object.get(holder, "collections", ["none"]))
+	words := ["The collection '", collection, "' is not shared with ", _named(holder), ", which has: ", granted, "."]
+}
+
+# METADATA
+# description: A document that has a tenant or roles is only for users who have that tenant, and one of the roles.
+deny contains _reason("user", "MEMORY_NOT_SHARED", ["These documents are for other users."]) if {
+	documents := input.action.documents
+	not _is_a_reader_of(documents)
 }
 
 # METADATA
@@ -144,7 +209,8 @@ deny contains reason if {
 # description: A guardrail's flag refuses the call, its answer or its result, unless `refuse` leaves it out.
 deny contains _reason("context", "GUARDRAIL_FLAGGED", ["A guardrail raised the flag '", flag, "'."]) if {
 	not _is_offer
-	some flag in input.agent.refuse_flags
+	some holder in _holders
+	some flag in holder.refuse_flags
 	flag in input.context.flags
 }
 
@@ -302,19 +368,19 @@ _has_one_of(roles) if {
 
 _user_level_suffices if _reaches(input.user.level, _permission)
 
-_model_granted if {
-	some pattern in input.agent.models
+_model_granted(holder) if {
+	some pattern in holder.models
 	_matches(pattern, _name)
 }
 
-_tool_granted if {
-	some pattern in input.agent.tools
+_tool_granted(holder) if {
+	some pattern in holder.tools
 	some name in _tool_names
 	_matches(pattern, name)
 }
 
 # An output tool carries the model's final output, and nothing runs when it is called.
-_tool_granted if input.action.descriptor.output
+_tool_granted(_) if input.action.descriptor.output
 
 _tool_names contains _name
 
@@ -326,19 +392,19 @@ _deniable_names contains name if some name in _tool_names
 
 _deniable_names contains name if some name in input.action.descriptor.resembles
 
-_server_granted if {
-	some pattern in input.agent.tools
+_server_granted(holder) if {
+	some pattern in holder.tools
 	startswith(pattern, concat("", [input.action.upstream, "."]))
 }
 
-_server_granted if {
-	some pattern in input.agent.tools
+_server_granted(holder) if {
+	some pattern in holder.tools
 	contains(pattern, "*")
 	startswith(input.action.upstream, split(pattern, "*")[0])
 }
 
-_server_granted if {
-	some pattern in input.agent.tools
+_server_granted(holder) if {
+	some pattern in holder.tools
 	some name in input.action.descriptor.serves
 	_matches(pattern, name)
 }
@@ -347,11 +413,57 @@ _is_known("tenant") if is_string(input.user.tenant)
 
 _is_known("user") if is_string(input.user.id)
 
-_has_direct_access(way) if way in input.agent.direct_access
+_is_known("session") if is_string(input.context.session)
 
-_has_a_model if count(input.agent.models) > 0
+_is_sure_of_the_user if {
+	_is_known("user")
+	not input.user.has_untrusted_tenant
+}
 
-_agent_level_suffices if _reaches(input.agent.level, _permission)
+_reaches_memory(holder, _, owner) if holder.id == owner
+
+# A delegated agent keeps notes in the session that it was given.
+_reaches_memory(_, "session", owner) if owner == _agent
+
+_reaches_memory(holder, "long_term", owner) if {
+	_name in {"memory.get", "memory.list"}
+	owner in holder.reads_memory_of
+}
+
+_collections contains input.action.memory.collection
+
+_collections contains input.action.documents.collection
+
+_is_a_reader_of(documents) if {
+	documents.tenant in {null, input.user.tenant}
+	_has_any_needed(documents.roles)
+}
+
+_has_any_needed([])
+
+_has_any_needed(roles) if _has_one_of(roles)
+
+# Every holder must allow a call: the agent, each agent that delegated to it, and each key that narrows them.
+_holders contains _own
+
+_holders contains holder if some holder in input.agent.restrictions
+
+_agents contains holder if {
+	some holder in _holders
+	not _is_a_key(holder)
+}
+
+default _own := {}
+
+_own := input.agent
+
+_is_a_key(holder) if holder.source == "key"
+
+_lists(holder, member, name) if name in holder[member]
+
+_has_a_model(holder) if count(holder.models) > 0
+
+_level_suffices(holder) if _reaches(holder.level, _permission)
 
 _has_label(label) if label in input.context.labels
 
@@ -360,6 +472,21 @@ _has_label(label) if label in input.context.labels
 default _agent := ""
 
 _agent := input.agent.id if is_string(input.agent.id)
+
+default _named(_) := "the agent"
+
+_named(holder) := "this key" if _is_a_key(holder)
+
+_named(holder) := concat("", ["agent '", holder.id, "'"]) if {
+	not _is_a_key(holder)
+	is_string(holder.id)
+}
+
+_called(holder) := concat("", [upper(substring(_named(holder), 0, 1)), substring(_named(holder), 1, -1)])
+
+_lacks_direct_access(holder, way) := concat("", [" needs '", way, "' in its direct_access."]) if not _is_a_key(holder)
+
+_lacks_direct_access(holder, _) := " has limits that would not hold there." if _is_a_key(holder)
 
 default _name := ""
 

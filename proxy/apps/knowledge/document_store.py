@@ -36,6 +36,10 @@ class Partition(NamedTuple):
     def of_row(cls, row: Sequence[Any]) -> "Partition":
         return cls(row[0], row[1], tuple(json.loads(row[2])), row[3])
 
+    def for_policy(self) -> dict[str, Any]:
+        """Returns the partition as `input.action.documents`."""
+        return {"collection": self.collection, "tenant": self.tenant or None, "roles": self.roles}
+
     def as_row(self) -> tuple[str, str, str, str]:
         return self.collection, self.tenant, json.dumps(sorted(self.roles)), self.model
 

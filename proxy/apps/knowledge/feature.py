@@ -6,22 +6,21 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Self
 
 from proxy.apps.knowledge.config import SEARCH
-from proxy.apps.memory.config import NOT_SHARED
+from proxy.apps.memory.alerts import SharingAlerts
 from proxy.core.context import BuildContext
-from proxy.core.feature import Feature
 from proxy.core.ports import BuiltInTool
 
 if TYPE_CHECKING:
     from proxy.apps.knowledge.document_store import DocumentStore
 
 
-class KnowledgeFeature(Feature):
+class KnowledgeFeature(SharingAlerts):
     """Owns the document store, which it keeps open across reloads that do not move it."""
 
     def __init__(self, context: BuildContext, previous: Self | None) -> None:
         from proxy.apps.knowledge.opening import open_document_store
 
-        self._context = context
+        super().__init__(context)
         self.documents: DocumentStore = open_document_store(
             context.config, previous.documents if previous else None
         )
@@ -29,10 +28,6 @@ class KnowledgeFeature(Feature):
     @classmethod
     def build(cls, context: BuildContext, previous: Self | None) -> Self | None:
         return cls(context, previous) if context.config.knowledge.enabled else None
-
-    def activate(self) -> None:
-        for agent in self._context.config.agents:  # An alert must see the first refusal as an increase.
-            self._context.host.metrics.reasons[agent, NOT_SHARED] += 0
 
     async def close(self, still_used: Sequence[Self]) -> None:
         if all(self.documents is not other.documents for other in still_used):

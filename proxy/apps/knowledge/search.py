@@ -1,7 +1,6 @@
 """Finds the best passages among those that a reader may see. No other document has any part in a score."""
 
 import math
-from collections.abc import Collection
 from typing import NamedTuple
 
 from adapters.json_text import JsonObject
@@ -23,14 +22,6 @@ class QueryEmbedding(NamedTuple):
     model: str
     """The embedding model, named as in `Partition.model`."""
     vector: Vector
-
-
-async def readable(
-    store: DocumentStore, collections: list[str], tenant: str | None, roles: Collection[str]
-) -> dict[int, Partition]:
-    """Returns, by id, the partitions of these collections that this tenant and these roles may read."""
-    partitions = await store.partitions(collections, tenant or "")
-    return {key: each for key, each in partitions.items() if not each.roles or set(each.roles) & set(roles)}
 
 
 async def search(

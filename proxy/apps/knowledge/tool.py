@@ -4,17 +4,15 @@ import json
 import re
 from collections.abc import Iterable
 
-from adapters import json_text
 from adapters.json_text import JsonObject
 from proxy.apps import subrequests
-from proxy.apps.knowledge.document_store import DocumentStore
-from proxy.apps.memory.config import NOT_SHARED
+from proxy.apps.knowledge.document_store import DocumentStore, Partition
+from proxy.authorization.evaluate import may_read_documents
 from proxy.config.schema import Config
 from proxy.core.attempt import ToolAttempt
 from proxy.core.flow import Flow
 from proxy.core.taint import DataLabel, Taint
 from proxy.errors import ProxyError
-from proxy.tools.catalog import Tool
 
 
 class SearchTool:
@@ -38,30 +36,28 @@ class SearchTool:
             for label in (labelled[name].data_labels if name in labelled else ())
         ]
 
-    def check(self, flow: Flow, tool: Tool, arguments: JsonObject) -> None:
-        self._collections_of(flow, arguments)
+    def check(self, arguments: JsonObject) -> None:
+        pass
 
-    def _collections_of(self, flow: Flow, arguments: JsonObject) -> list[str]:
-        """Returns the collections to search. Raises ProxyError if the agent names one that it lacks."""
-        agent, named = flow.caller.agent, arguments.get("collection")
-        granted = self._config.agents[agent].knowledge.collections
-        if named and named not in granted:
-            flow.facts.alerts = [*flow.facts.alerts, "memory_not_shared"]
-            message = f"The collection {json_text.quote(named)} is not shared with agent '{agent}'"
-            raise ProxyError.denied(
-                "agent", NOT_SHARED, f"{message}, which has: {', '.join(granted) or 'none'}."
-            )
-        return [named] if named else granted
+    async def _readable(self, flow: Flow, attempt: ToolAttempt, share: str) -> dict[int, Partition]:
+        """Returns, by id, the partitions that the search looks in and that policy lets the caller read."""
+        (agent, user, _, _), named = flow.caller, attempt.request.arguments.get("collection")
+        collections = [named] if named else self._config.agents[agent].knowledge.collections
+        async with self._documents.searches.place(share):
+            partitions = await self._documents.partitions(collections, user.trusted_tenant or "")
+        return {
+            key: each
+            for key, each in partitions.items()
+            if await may_read_documents(flow, attempt.evaluation, each.for_policy())
+        }
 
     async def run(self, flow: Flow, attempt: ToolAttempt) -> object:
         from proxy.apps.knowledge import search  # It loads numpy, which an idle sidecar does without.
         from proxy.apps.knowledge.embedding import embed
 
-        config, documents, (agent, user, _, _) = self._config, self._documents, flow.caller
-        collections, query = self._collections_of(flow, attempt.request.arguments), attempt.arguments["query"]
-        share = agent if len(config.agents) > 1 else ""
-        async with documents.searches.place(share):
-            partitions = await search.readable(documents, collections, user.trusted_tenant, user.roles)
+        config, documents, agent = self._config, self._documents, flow.caller.agent
+        query, share = attempt.arguments["query"], agent if len(config.agents) > 1 else ""
+        partitions = await self._readable(flow, attempt, share)
         embedding, notice = None, None
         if (name := config.knowledge.embedding) and partitions:
             try:

@@ -11,8 +11,6 @@ if TYPE_CHECKING:
 
 ORDER = 10
 """The place of these tools in a list of the built-in ones."""
-NOT_SHARED = "MEMORY_NOT_SHARED"
-"""The code of a refusal to read another agent's memory."""
 MAX_KEY_LENGTH = 256
 
 

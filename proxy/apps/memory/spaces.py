@@ -1,14 +1,12 @@
-"""Decides whose memory a call reaches. This is ownership and not policy, so it holds in observe mode too."""
+"""Derives whose memory a call reaches. Policy has decided whether the caller may reach it."""
 
 import hashlib
 import json
 
-from adapters import json_text
 from adapters.json_text import JsonObject
-from proxy.apps.memory.config import NOT_SHARED, Memory
 from proxy.apps.memory.store.base import Space
-from proxy.errors import ProxyError
 from proxy.identity.caller import User
+from proxy.policy.decision import unavailable
 
 
 def owner_of(tenant: str | None, user: str) -> str:
@@ -35,22 +33,12 @@ def _digest(*parts: str | None) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 
-def space_of(settings: Memory, agent: str, user: User, session: str | None, arguments: JsonObject) -> Space:
-    """Returns the space that a call's arguments name. Raises ProxyError if the caller may not use it."""
-    kind, named = arguments["kind"], arguments.get("agent") or agent
-    if named != agent and (kind != "long_term" or agent not in settings.shared.get(named, ())):
-        message = f"The {kind} memory of {json_text.quote(named)} is not shared with agent '{agent}'."
-        raise ProxyError.denied("agent", NOT_SHARED, message)
-    owner = _trusted_owner(user)
-    if kind == "long_term":
-        if owner is None:
-            raise ProxyError.denied(
-                "user",
-                "IDENTITY_REQUIRED",
-                "Long-term memory needs a verified or trusted user, and tenant if one is named.",
-            )
-        return Space(owner, named, kind)
-    if not session:
-        raise ProxyError.denied("context", "SESSION_REQUIRED", "Session memory needs X-Sidegate-Session.")
-    # An untrusted user's session is an owner of its own.
-    return Space(owner or _digest("session", agent, user.tenant, user.id, session), agent, kind, session)
+def space_of(agent: str, user: User, session: str | None, arguments: JsonObject) -> Space:
+    """Returns the space that an allowed call's arguments name."""
+    kind, owner = arguments["kind"], _trusted_owner(user)
+    if kind == "long_term" and owner:
+        return Space(owner, arguments.get("agent") or agent, kind)
+    if kind == "session" and session:
+        # An untrusted user's session is an owner of its own.
+        return Space(owner or _digest("session", agent, user.tenant, user.id, session), agent, kind, session)
+    raise unavailable("it allowed memory that has no owner", retryable=False)

@@ -5,16 +5,13 @@ from functools import partial
 
 from adapters.json_text import JsonObject
 from proxy.apps.memory import operations, spaces
-from proxy.apps.memory.config import NOT_SHARED
 from proxy.apps.memory.erasure import Eraser
 from proxy.apps.memory.labels import ValueLabels
-from proxy.apps.memory.store.base import Memories, Space
+from proxy.apps.memory.store.base import Memories
 from proxy.core.attempt import ToolAttempt
 from proxy.core.context import BuildContext
 from proxy.core.flow import Flow
 from proxy.core.taint import DataLabel
-from proxy.errors import ProxyError
-from proxy.tools.catalog import Tool
 
 
 class MemoryTool:
@@ -31,26 +28,12 @@ class MemoryTool:
     def labels_in(self, flow: Flow, result: str) -> list[DataLabel]:
         return []
 
-    def check(self, flow: Flow, tool: Tool, arguments: JsonObject) -> None:
-        self._space_of(flow, arguments)
-
-    def _space_of(self, flow: Flow, given: JsonObject) -> Space:
-        """Returns the space that the call reaches.
-
-        It is checked again at run time, as a grant may be gone.
-        """
-        operations.check(given)
-        agent, user, context, _ = flow.caller
-        try:
-            return spaces.space_of(self._settings, agent, user, context.session, given)
-        except ProxyError as error:
-            if error.reasons[0]["code"] == NOT_SHARED:
-                flow.facts.alerts = [*flow.facts.alerts, "memory_not_shared"]
-            raise
+    def check(self, arguments: JsonObject) -> None:
+        operations.check(arguments)
 
     async def run(self, flow: Flow, attempt: ToolAttempt) -> object:
-        request = attempt.request
-        space, name = self._space_of(flow, request.arguments), request.tool.name
+        request, (agent, user, context, _) = attempt.request, flow.caller
+        space, name = spaces.space_of(agent, user, context.session, request.arguments), request.tool.name
         given = attempt.arguments | {"key": request.arguments.get("key")}  # A mask would make two keys one.
         key, is_deleting = str(given["key"]), name == "memory.delete"
         deleted = await self._store.get(space, key) if is_deleting else None

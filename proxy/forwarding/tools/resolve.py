@@ -47,12 +47,12 @@ def _completed(flow: Flow, request: ToolRequest) -> ToolRequest:
 
 
 def check_built_in(flow: Flow, tool: Tool, given: JsonObject) -> None:
-    """Checks a call to a built-in tool. This is ownership and not policy, so observe mode enforces it too."""
+    """Checks a built-in tool's arguments, in observe mode too, since no upstream would check them."""
     assert tool.validator is not None
     if flow.caller.is_observed and (faults := tool.validator.faults(given)):
         raise arguments.invalid(tool, faults[0])
     try:
-        flow.plan.built_in_tools[tool.name].check(flow, tool, given)
+        flow.plan.built_in_tools[tool.name].check(given)
     except Malformed as error:
         raise arguments.invalid(tool, error) from None
 

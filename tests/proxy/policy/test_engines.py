@@ -239,9 +239,14 @@ def test_arguments_are_withheld_only_from_rules_that_cannot_reach_them(rule, may
 def test_the_stock_rules_cannot_reach_the_arguments():
     lines = b"\n".join(compiler.stock_files().values()).splitlines()
     rules = b"\n".join(line for line in lines if not line.startswith(b"#"))
-    assert unread.unread_by([rules.replace(b"is_string(input.user.id)", b"")]) == {
-        *unread.NOT_READ_BY_THE_STOCK
-    }
+    for harmless in (
+        b"is_string(input.user.id)",
+        b"is_string(input.context.session)",
+        b"_own := input.agent",
+    ):
+        rules = rules.replace(harmless, b"")
+    assert b"holder.key" not in rules and b"_own.key" not in rules
+    assert unread.unread_by([rules]) == {*unread.NOT_READ_BY_THE_STOCK}
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Search in both databases: what is found, and by whom."""
 
+import json
 import random
 
 import numpy as np
@@ -9,7 +10,9 @@ from proxy.apps.knowledge import postgres, search, sqlite, words
 from proxy.apps.knowledge.config import Search
 from proxy.apps.knowledge.document_store import Chunk, Document, Partition
 from proxy.apps.knowledge.postgres import PostgresDocumentStore
+from proxy.config.sections.policy import Policy
 from proxy.errors import ProxyError
+from proxy.policy import engines
 from tests.support import servers
 from tests.support.endpoints import someone
 from tests.support.ids import AWKWARD
@@ -53,8 +56,21 @@ async def put(library, partition, source, *texts, vectors=None):
     return document
 
 
-async def found(library, partition, query, vector=None, member="text", **settings):
-    partitions = await search.readable(library, [partition.collection], partition.tenant, partition.roles)
+async def may_read(policy, reader, partition):
+    given = {
+        "user": {"tenant": reader.tenant or None, "roles": reader.roles, "level": "read_only"},
+        "agent": {"tools": ["*"], "level": "read_only", "collections": [reader.collection]},
+        "action": {"kind": "tool", "name": "memory.search", "descriptor": {"permission": "read_only"}},
+    }
+    given["action"]["documents"] = partition.for_policy()
+    return (await policy.decide(json.dumps(given).encode())).allow
+
+
+async def found(library, partition, query, vector=None, member="text", policy=None, **settings):
+    stored = await library.partitions([partition.collection], partition.tenant)
+    partitions = {
+        key: each for key, each in stored.items() if not policy or await may_read(policy, partition, each)
+    }
     meaning = vector and search.QueryEmbedding(MODEL, unit(vector))
     return [
         each[member] for each in await search.search(library, partitions, query, meaning, Search(**settings))
@@ -138,7 +154,7 @@ async def test_words_too_common_to_look_through_still_find_the_passage_that_has_
 
 
 async def test_no_reader_gets_anothers_document(library):
-    chance = random.Random(9)
+    chance, policy = random.Random(9), engines.create(Policy(), {})
     partitions = [Partition("a", tenant) for tenant in AWKWARD] + [
         Partition("a", "a", (role,)) for role in AWKWARD
     ]
@@ -159,7 +175,10 @@ async def test_no_reader_gets_anothers_document(library):
             and (not each.roles or any(role in reader.roles for role in each.roles))
         }
         for query, vector in (("secret", None), ("other", [1, 0, 0, 0])):
-            assert set(await found(library, reader, query, vector, "source", top_k=20)) == wanted, reader
+            assert set(await found(library, reader, query, vector, "source", policy, top_k=20)) == wanted, (
+                reader
+            )
+    await policy.close()
 
 
 async def test_a_database_that_is_down_is_a_refusal_without_its_password(caplog):

@@ -7,7 +7,6 @@ import random
 import pytest
 
 from proxy.apps.memory import spaces
-from proxy.apps.memory.config import Memory
 from proxy.apps.memory.store import base as memories
 from proxy.apps.memory.store.base import Memories, Space
 from proxy.errors import ProxyError
@@ -82,7 +81,7 @@ async def test_no_caller_and_no_key_reaches_anothers_value(stores):
 
     def space(kind, is_trusted, tenant, agent, user, session):
         caller = User(user, tenant, tenant if is_trusted else None, is_trusted)
-        return spaces.space_of(Memory(), agent, caller, session, {"kind": kind})
+        return spaces.space_of(agent, caller, session, {"kind": kind})
 
     for *who, key in sorted(identities, key=repr):
         for kind, is_trusted in (("long_term", True), ("session", True), ("session", False)):
@@ -102,6 +101,6 @@ def test_the_stored_name_of_an_owner_never_changes():
 
 
 @pytest.mark.parametrize("user", [User(), User("ann", "acme"), User(None, "acme", "acme", trusted=True)])
-def test_a_user_whom_nobody_vouches_for_has_no_long_term_memory(user):
-    with pytest.raises(ProxyError, match="verified or trusted user"):
-        spaces.space_of(Memory(), "support", user, "s1", {"kind": "long_term"})
+def test_not_even_policy_gives_long_term_memory_to_a_user_whom_nobody_vouches_for(user):
+    with pytest.raises(ProxyError, match="has no owner"):
+        spaces.space_of("support", user, "s1", {"kind": "long_term"})
