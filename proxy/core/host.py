@@ -31,6 +31,8 @@ class Host:
     """The pipeline, for an ingress that takes the parts of its request through it."""
     on_flow_end: Callable[[Flow], None] | None = None
     """A function that sees each request after it has ended."""
+    is_worker = False
+    """Whether the process is one of several that `--workers` has started."""
 
     def __init__(self, source: loader.Source, *, is_serving: bool, options: Mapping[str, Any]) -> None:
         self.source = source

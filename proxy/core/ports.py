@@ -22,6 +22,7 @@ from proxy.detection.editor import ActionsByKind, Editor
 from proxy.detection.fields import FieldRule
 from proxy.detection.scanner import Scanner
 from proxy.errors import ProxyError
+from proxy.identity.issued_key import IssuedKey
 from proxy.policy.confirmations import ADMINS, ApproverGroup
 from proxy.tools.catalog import Tool
 from proxy.upstream.classifier_gate import ClassifierGate
@@ -80,12 +81,20 @@ class ResultMasker(Protocol):
 
 
 class Accounts(ABC):
-    """Keeps the books of what is charged after its request has ended."""
+    """Keeps the books of issued keys, and of what is charged after its request has ended."""
 
     @property
     @abstractmethod
     def batches(self) -> Ledger:
         """The ledger of batches. Reading this imports it."""
+
+    @abstractmethod
+    def checked_budget(self, given: Any) -> JsonObject:
+        """Returns the budget that was requested for a key, as it is stored. It raises Malformed."""
+
+    @abstractmethod
+    async def spent_by(self, keys: Sequence[IssuedKey]) -> list[JsonObject]:
+        """Returns what each key and its descendants have spent: the `total`, and by its budget's periods."""
 
 
 class Redactor(ABC):

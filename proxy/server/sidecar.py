@@ -92,6 +92,7 @@ class Sidecar:
         self._worker = worker
         self.cassette = cassette
         self.host = Host(source, is_serving=is_serving, options={"cassette": cassette})
+        self.host.is_worker = worker is not None
         self.host.handle = pipeline.handle
         self._source = source
         self._ports_may_move = ports_may_move

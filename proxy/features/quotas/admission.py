@@ -1,5 +1,6 @@
 """Takes an attempt's share of every limit and budget from the store, or says why it cannot."""
 
+from collections.abc import Callable
 from contextlib import AsyncExitStack, nullcontext
 from dataclasses import replace
 
@@ -28,6 +29,15 @@ from proxy.upstream.pacing import Pacer
 def who_of(caller: Caller) -> Who:
     user = caller.user
     return caller.agent, user.tenant, user.trusted_tenant, user.id
+
+
+def quota_with_key(caller: Caller, day: str, of_agent: Callable[[Who], Quota]) -> Quota:
+    """Returns the quota of a caller who may have an issued key, given that of each agent on its own."""
+    if (key := caller.context.issued_key) is None:
+        return of_agent(who_of(caller))
+    from proxy.features.quotas import chains
+
+    return chains.quota_of(key, day, who_of(caller), of_agent)
 
 
 class Admission:
@@ -234,6 +244,8 @@ class Admission:
             access,
             session,
         )
+        if flow.caller.context.issued_key:
+            return quota_with_key(flow.caller, day, lambda who: self._rules.quota(day, who, what))
         return self._rules.quota(day, who_of(flow.caller), what)
 
 

@@ -21,7 +21,7 @@ from proxy.core.context import BuildContext
 from proxy.core.flow import Flow
 from proxy.core.inbound import Inbound
 from proxy.features.quotas import limit_errors, spending, usage_estimates
-from proxy.features.quotas.admission import who_of
+from proxy.features.quotas.admission import quota_with_key
 from proxy.features.quotas.metrics import QuotaMetrics
 from proxy.features.quotas.pricing.catalog import PriceCatalog
 from proxy.features.quotas.pricing.prices import ModelPrice
@@ -147,7 +147,8 @@ class BatchLedger(Ledger):
         (caller, model, size), rules = group, self._rules
         day = rules.calendar.day(self._store.now())
         session = caller.context.session if rules.tells_sessions_apart else None
-        quota = rules.uncached_quota(day, who_of(caller), (model.name, None, batch.upstream, None, session))
+        what = model.name, None, batch.upstream, None, session
+        quota = quota_with_key(caller, day, lambda who: rules.uncached_quota(day, who, what))
         price, bound = self._price(batch, model), self._prices.output_bound(batch.upstream, model.id)
         images = Usage(
             0, 0, units=Units(images=size.images), image_kind=(size.image_kind[0], size.image_kind[1])

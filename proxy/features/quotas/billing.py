@@ -124,6 +124,8 @@ def _correction(charge: Charge, estimate: Bill, usage: Usage) -> Bill:
     counters = [
         each
         for each in charge.quota.spending
-        if each.measure != MONEY or (day.startswith(each.table) and each.key.endswith(payer.accounts))
+        if each.measure != MONEY
+        or each.key in payer.accounts
+        or (day.startswith(each.table) and each.key.endswith(payer.accounts))
     ]
     return Bill(estimate.line, totals, counters, estimate.limited_tokens)

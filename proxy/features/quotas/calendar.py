@@ -1,7 +1,11 @@
 """The days and months that budgets and reports count by."""
 
-from datetime import datetime, time, timedelta
+from datetime import UTC, datetime, time, timedelta
 from zoneinfo import ZoneInfo
+
+UNTIL = "until-"
+"""The start of the name of a period that is the life of an issued key. A day in UTC follows it."""
+_KEPT_AFTER_A_LIFE = timedelta(days=3)
 
 
 class Calendar:
@@ -22,3 +26,9 @@ class Calendar:
 
 def month_of(day: str) -> str:
     return day[:7]
+
+
+def seconds_left_of(life: str, now: float) -> float:
+    """Returns how long the accounts of a period that starts with `UNTIL` are still kept, and at least 1."""
+    ends = datetime.fromisoformat(life.removeprefix(UNTIL)).replace(tzinfo=UTC) + _KEPT_AFTER_A_LIFE
+    return max(1.0, ends.timestamp() - now)

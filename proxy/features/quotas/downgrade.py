@@ -5,7 +5,7 @@ from proxy.core.flow import Flow
 from proxy.core.request import ModelRequest
 from proxy.core.upstream import Candidate, Routing
 from proxy.features.quotas import spending
-from proxy.features.quotas.admission import who_of
+from proxy.features.quotas.admission import quota_with_key
 from proxy.features.quotas.pricing.catalog import PriceCatalog
 from proxy.features.quotas.rules import Quotas
 from proxy.features.quotas.state import QuotaState
@@ -15,6 +15,7 @@ from proxy.routing.rules import ModelRoute
 
 _TYPICAL_TOKEN_RATIO = (3, 1)
 """The ratio of input to output at which two prices are compared."""
+_ANY_CALL = (None, None, None, None, None)
 
 
 async def with_cheaper_first(
@@ -24,7 +25,8 @@ async def with_cheaper_first(
     if not spending.may_downgrade(request, routing):
         return routing
     state, usual = flow.state[QuotaState], routing.candidates[0]
-    budgets = rules.scope(rules.calendar.day(now), who_of(flow.caller)).budgets
+    day = rules.calendar.day(now)
+    budgets = quota_with_key(flow.caller, day, lambda who: rules.quota(day, who, _ANY_CALL)).scope.budgets
     name = state.cheaper_model or next((each.cheaper for each in budgets if each.key in rules.near), None)
     state.cheaper_model = name
     if name is None or name == usual.name:

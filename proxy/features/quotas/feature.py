@@ -1,12 +1,16 @@
 """Reserves each attempt's share of every limit and budget, and settles it by what was used."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 from aiohttp import web
 
+from adapters.errors import Malformed
+from adapters.json_text import JsonObject
+from proxy import money
 from proxy.core.attempt import Attempt, ModelAttempt
 from proxy.core.context import BuildContext, Live
 from proxy.core.feature import Feature, ToolHandler
@@ -32,12 +36,14 @@ from proxy.features.quotas.rules import Quotas
 from proxy.features.quotas.runaway.guard import RunawayGuard
 from proxy.features.quotas.state import Charge, QuotaState
 from proxy.features.quotas.store.base import QuotaStore
+from proxy.identity.issued_key import IssuedKey
 from proxy.storage.hash_store import OPEN_BATCHES, HashStore
 
 if TYPE_CHECKING:
     from proxy.core.batches import Ledger
 
 _MAINTAIN_EVERY = 0.25
+_READ_AT_ONCE = 500
 _FOLLOW_BATCHES_AFTER, _FOLLOW_BATCHES_EVERY = 2.0, 30.0
 
 
@@ -86,6 +92,27 @@ class QuotaFeature(Feature, Accounts):
         from proxy.features.quotas.batch_ledger import BatchLedger
 
         return BatchLedger(self._context, self.rules, self._prices, self.metrics)
+
+    def checked_budget(self, given: Any) -> JsonObject:
+        from proxy.features.quotas import key_budgets
+
+        config = self._context.config
+        budget = key_budgets.checked(given, config)
+        if self._context.host.is_worker and not config.state.redis:
+            raise Malformed("each worker would count a key's `budget` on its own; set `state.redis`")
+        return budget
+
+    async def spent_by(self, keys: Sequence[IssuedKey]) -> list[JsonObject]:
+        from proxy.features.quotas import key_budgets
+
+        day = self.rules.calendar.day(self.store.now())
+        counters = [dict(key_budgets.reported(each, day)) for each in keys]
+        await self.store.catch_up()
+        wanted, amounts = [each for of_key in counters for each in of_key.values()], list[int]()
+        for start in range(0, len(wanted), _READ_AT_ONCE):
+            amounts += await self.store.spent(wanted[start : start + _READ_AT_ONCE])
+        spent = dict(zip(wanted, map(money.text, amounts), strict=True))
+        return [{name: spent[counter] for name, counter in each.items()} for each in counters]
 
     async def follow_batches(self) -> None:
         """Settles the batches that have ended, if any sidecar on this store has created one lately."""

@@ -3,6 +3,7 @@
 from adapters import json_text
 from proxy import money
 from proxy.errors import LONGEST_AUTOMATIC_WAIT, ProxyError
+from proxy.features.quotas.calendar import UNTIL
 from proxy.features.quotas.reservations import (
     CONCURRENT,
     MONEY,
@@ -73,13 +74,14 @@ def _error_for(reservation: Reservation, reading: Reading) -> ProxyError:
 
 
 def _budget_error(counter: QuotaCounter, spent: int, held: int, need: int) -> ProxyError:
+    period = "" if counter.table.startswith(UNTIL) else f" for {counter.table}"
     if spent >= counter.capacity:
-        message = f"{counter.label} is used up for {counter.table}: {money.text(spent)} is spent."
+        message = f"{counter.label} is used up{period}: {money.text(spent)} is spent."
         return ProxyError.because("BUDGET_EXHAUSTED", "limit", "BUDGET_SPENT", message)
     may_cost = f"this call may cost {money.text(need)}."
     if spent + need > counter.capacity:
         left = money.text(counter.capacity - spent)
-        message = f"{counter.label} has {left} left for {counter.table}, and {may_cost}"
+        message = f"{counter.label} has {left} left{period}, and {may_cost}"
         message += " Send less, or lower max_tokens."
         return ProxyError.because("BUDGET_EXHAUSTED", "limit", "BUDGET_TOO_SMALL", message)
     figures = (

@@ -127,7 +127,8 @@ class Payer(NamedTuple):
     accounts: tuple[str, ...]
     """Every account that a budget could name, so that a new budget knows what was spent before it.
 
-    The first two are everybody's and the agent's.
+    The first two are everybody's and the agent's. An account is counted by day and by month, unless it is
+    written as `<period>:<name>`, as that of a key's life is.
     """
 
     def agent_alone(self, label: str) -> "Payer":

@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from fractions import Fraction
 from functools import lru_cache
 from typing import Literal, NamedTuple
@@ -136,10 +137,10 @@ class Quotas:
         for allowance, per in budgets:
             # A user belongs to a tenant, so naming both is naming the user.
             account = accounts[tuple(sorted(set(per) - ({"tenant"} if "user" in per else set())))]
-            for counter in _budget_counters(allowance, per, account, day):
+            for counter in budget_counters(allowance, _per(per), account, day):
                 counters.setdefault(counter.key, []).append(counter)
         payer = Payer(agent_name, self.label(tenant), self.label(user), tuple(accounts.values()))
-        return BillingScope(payer, tuple(map(_strictest, counters.values())))
+        return BillingScope(payer, tuple(map(strictest, counters.values())))
 
     def _label(self, text: str | None) -> str:
         """Returns a name masked as in the audit log, with a digest that keeps two equal masks apart."""
@@ -188,17 +189,19 @@ def _limit_counter(rule: _Rule, agent: str, values: list[object]) -> QuotaCounte
     )
 
 
-def _budget_counters(
-    allowance: Allowance, per: Sequence[str], account: str, day: str
+def budget_counters(
+    allowance: Allowance, whose: str, account: str, day: str, total: tuple[str, Decimal | None] = ("", None)
 ) -> Iterator[QuotaCounter]:
+    """Yields a counter for each period of an allowance. `total` is a key's life, and the amount for it."""
     downgrade = allowance.downgrade
     for name, period, amount in (
         ("daily", day, allowance.daily),
         ("monthly", month_of(day), allowance.monthly),
+        ("total", *total),
     ):
         if amount is not None:
             capacity = money.of(amount)
-            label = f"The {name} budget of {money.text(capacity)}{_per(per)}"
+            label = f"The {name} budget of {money.text(capacity)}{whose}"
             near = int(capacity * Fraction(str(downgrade.at))) if downgrade else capacity
             cheaper = downgrade.to if downgrade else ""
             yield QuotaCounter(
@@ -206,7 +209,7 @@ def _budget_counters(
             )
 
 
-def _strictest(counters: list[QuotaCounter]) -> QuotaCounter:
+def strictest(counters: list[QuotaCounter]) -> QuotaCounter:
     """Merges the budgets on one account into one, since a call must reserve from it only once."""
     lowest = min(counters, key=lambda counter: counter.capacity)
     first = min(counters, key=lambda counter: (not counter.cheaper, counter.near))

@@ -1,12 +1,13 @@
 """The JSON arguments of the operations in `store.lua`. Each function declares the keys that it names."""
 
 import os
+import time
 from pathlib import Path
 
 from adapters import json_text
 from adapters.json_text import JsonObject
 from proxy.config.schema import Config
-from proxy.features.quotas.calendar import month_of
+from proxy.features.quotas.calendar import month_of, seconds_left_of
 from proxy.features.quotas.config import RECENT_CALLS
 from proxy.features.quotas.reservations import (
     CONCURRENT,
@@ -14,6 +15,7 @@ from proxy.features.quotas.reservations import (
     TOKENS,
     Bill,
     Line,
+    Payer,
     QuotaCounter,
     Reservation,
     SessionDelta,
@@ -96,13 +98,17 @@ def for_bill(bill: Bill, keys: Keys) -> JsonObject:
         for counter in bill.counters
         if counter.measure == TOKENS
     ]
+    by_period, lives = payer.accounts, []
+    if ":" in "".join(by_period):
+        by_period, lives = tuple(each for each in by_period if ":" not in each), _for_lives(payer, keys)
     return {
         "counters": buckets,
         "tokens": bill.tokens,
         "day": keys.position(f"spent:{day}"),
         "month": keys.position(f"spent:{month_of(day)}"),
         "usage": keys.position(f"usage:{day}"),
-        "accounts": payer.accounts,
+        "accounts": by_period,
+        "lives": lives,
         "cost": str(bill.totals.cost),
         "totals": list(map(str, (*bill.totals.counts(), bill.totals.cost, *(bill.totals.units or ())))),
         "line": usage_field(line),
@@ -111,6 +117,18 @@ def for_bill(bill: Bill, keys: Keys) -> JsonObject:
         "agent": payer.agent,
         "most_lines": MAX_LINES_A_DAY,
     }
+
+
+def _for_lives(payer: Payer, keys: Keys) -> list[JsonObject]:
+    """Returns the accounts of the keys' lives, each with its hash and how long that is kept."""
+    return [
+        {
+            "period": keys.position(f"spent:{period}"),
+            "account": account,
+            "lifetime": milliseconds(seconds_left_of(period, time.time())),
+        }
+        for period, _, account in (each.partition(":") for each in payer.accounts if ":" in each)
+    ]
 
 
 def usage_field(line: Line) -> str:

@@ -1,5 +1,6 @@
 """The spend that this sidecar has seen in Redis, which it puts back if Redis loses it."""
 
+import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Sequence
 from itertools import islice
@@ -8,7 +9,7 @@ from typing import Any
 import orjson
 from cachetools import FIFOCache
 
-from proxy.features.quotas.calendar import month_of
+from proxy.features.quotas.calendar import UNTIL, month_of, seconds_left_of
 from proxy.features.quotas.reservations import MONEY, Bill, QuotaCounter
 from proxy.features.quotas.store.redis import arguments
 from proxy.storage.redis.backup import Backup
@@ -21,7 +22,13 @@ _FORGOTTEN_AT_ONCE = 512
 """The number of fields that go together, since a dict is slow to find its first key after deletions."""
 _MAX_HASHES = 8
 """The number of hashes that are remembered. A day has two and a month one, so all live periods fit."""
+_MAX_LIVES = 512
 _RESTORED_AT_ONCE = 500
+
+
+def lifetime_of(key: str) -> float:
+    """Returns the seconds for which a hash of accounts is kept from now on."""
+    return seconds_left_of(key.removeprefix("spent:"), time.time()) if UNTIL in key else LIFETIME
 
 
 class KnownSpend:
@@ -35,10 +42,13 @@ class KnownSpend:
 
         They are in a plain dict, which takes less memory than a cache.
         """
+        self._lives: FIFOCache[str, dict[str, bytes]] = FIFOCache(_MAX_LIVES)
+        """The same for the hashes of keys' lives, which must not push out those of the day and the month."""
 
     def note(self, key: str, values: Iterable[tuple[str, bytes]]) -> None:
         """Remembers what Redis has just said of some fields of the hash `key`."""
-        fields = self._hashes[key] = self._hashes.get(key) or {}
+        hashes = self._lives if UNTIL in key else self._hashes
+        fields = hashes[key] = hashes.get(key) or {}
         for field, value in values:
             fields.pop(field, None)
             fields[field] = value
@@ -66,8 +76,14 @@ class KnownSpend:
                 )
             ],
         )
+        by_period = payer.accounts
+        if of_lives := spent[2:]:
+            by_period = tuple(each for each in by_period if ":" not in each)
+            for life, amount in zip((each for each in payer.accounts if ":" in each), of_lives, strict=True):
+                period, _, account = life.partition(":")
+                self.note(f"spent:{period}", [(account, amount)])
         for period, amounts in zip((day, month_of(day)), spent, strict=False):
-            self.note(f"spent:{period}", zip(payer.accounts, amounts.split(), strict=True))
+            self.note(f"spent:{period}", zip(by_period, amounts.split(), strict=True))
         for counter in bill.counters:
             if counter.measure == MONEY:
                 self.note_budget(f"spent:{counter.table}", counter.key.rpartition(":")[2], now)
@@ -80,12 +96,14 @@ class KnownSpend:
         """Copies the accounts that `note_budget` named to the backup."""
         unsaved, self._unsaved = self._unsaved, {}
         for (key, account), now in unsaved.items():
-            if key in self._hashes and (amount := self._hashes[key].get(account)):
-                self._backup.keep("spend", f"{key} {account}", {"is": amount.decode(), "at": now}, LIFETIME)
+            hashes = self._lives if UNTIL in key else self._hashes
+            if key in hashes and (amount := hashes[key].get(account)):
+                copy = {"is": amount.decode(), "at": now}
+                self._backup.keep("spend", f"{key} {account}", copy, lifetime_of(key))
 
     async def batches(self, before: float) -> AsyncIterator[tuple[str, bytes]]:
         """Yields the key of a hash with a JSON object of some of its fields, as they were before a loss."""
-        for key, fields in list(self._hashes.items()):
+        for key, fields in [*self._hashes.items(), *self._lives.items()]:
             rest = iter(list(fields.items()))
             while batch := {field: value.decode() for field, value in islice(rest, _RESTORED_AT_ONCE)}:
                 yield key, orjson.dumps(batch)

@@ -9,7 +9,7 @@ import orjson
 from adapters import json_text
 from proxy.features.quotas.store import bills
 from proxy.features.quotas.store.redis.arguments import SCRIPT
-from proxy.features.quotas.store.redis.known_spend import LIFETIME, KnownSpend
+from proxy.features.quotas.store.redis.known_spend import KnownSpend, lifetime_of
 from proxy.features.quotas.store.sqlite.spend_file import ADD_UNITS, LINES_WITH_UNITS, SpendFile, amounts_in
 from proxy.storage.journal import Journal, folder_of
 from proxy.storage.redis.connection import milliseconds
@@ -63,7 +63,7 @@ class SpendMover(FileMover):
         accounts = await transfer.fetch("SELECT key, high, low FROM accounts ORDER BY key")
         for period, rows in groupby(accounts, lambda row: row[0].rpartition(":")[0]):
             amounts = {key.rpartition(":")[2]: str(high * 10**15 + low) for key, high, low in rows}
-            await self._add_spend(transfer, f"spent:{period}", amounts, LIFETIME)
+            await self._add_spend(transfer, f"spent:{period}", amounts, lifetime_of(f"spent:{period}"))
 
     async def _add_spend(self, transfer: Transfer, key: str, values: dict[str, str], lifetime: float) -> None:
         ((file_id,),) = await transfer.fetch("SELECT value FROM moved WHERE key = 'id'")

@@ -2,7 +2,7 @@
 --
 --   gate:<key>      used, at (when that was), held (the sum of its leases)
 --   leases:<key>    <margin>~<reservation>:<amount>, by when it expires
---   spent:<period>  an amount for each account
+--   spent:<period>  an amount for each account. A period is a day, a month, or the lives of some keys
 --   usage:<day>     totals for each line of the report
 --   settled:<sidecar>       the numbers of its latest settlements
 --   restored:<loss>:<hash>  how much of each field of that hash has been put back
@@ -204,6 +204,11 @@ function operations.settle(given)
   if bill.cost ~= "0" then
     totals[3] = add_to_accounts(KEYS[bill.day], bill, 3 * DAY)
     totals[4] = add_to_accounts(KEYS[bill.month], bill, 34 * DAY)
+    for i, life in ipairs(bill.lives) do
+      totals[4 + i] = add(spent_at(life), bill.cost)
+      call("HSET", KEYS[life.period], life.account, totals[4 + i])
+      live_at_least(KEYS[life.period], life.lifetime)
+    end
   end
   return totals
 end

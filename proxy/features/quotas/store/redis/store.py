@@ -32,7 +32,7 @@ from proxy.features.quotas.store.bills import Lease
 from proxy.features.quotas.store.local_counters import LocalCounters
 from proxy.features.quotas.store.redis import arguments
 from proxy.features.quotas.store.redis.arguments import SCRIPT
-from proxy.features.quotas.store.redis.known_spend import LIFETIME, KnownSpend
+from proxy.features.quotas.store.redis.known_spend import KnownSpend, lifetime_of
 from proxy.features.quotas.store.redis.settlements import Identity, Settlements
 from proxy.storage.journal import Journal, folder_of
 from proxy.storage.losses import Loss
@@ -213,7 +213,9 @@ class RedisQuotaStore(QuotaStore):
         async for key, fields in self._known.batches(loss.found_at):
             is_usage = key.startswith("usage:")
             lifetime = (
-                arguments.usage_lifetime_ms(self._storage.config) if is_usage else milliseconds(LIFETIME)
+                arguments.usage_lifetime_ms(self._storage.config)
+                if is_usage
+                else milliseconds(lifetime_of(key))
             )
             given = "restore", fields, int(loss.cause == "emptied"), lifetime
             yield Command(SCRIPT, given, keys=[key, f"restored:{loss.id}:{key}"])

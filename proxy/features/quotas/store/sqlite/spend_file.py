@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from adapters.formats.contract import Units
-from proxy.features.quotas.calendar import month_of
+from proxy.features.quotas.calendar import UNTIL, month_of
 from proxy.features.quotas.reservations import Line, Totals
 from proxy.features.quotas.store.base import MAX_LINES_A_DAY, OTHER, PendingSpend, Row, labels_of
 from proxy.features.quotas.store.bills import Recovered
@@ -108,6 +108,7 @@ class SpendFile:
             if self._has_units():
                 self._database.run("DELETE FROM units WHERE day < ?", days[0])
             self._database.run("DELETE FROM accounts WHERE key < ?", month_of(days[1]))
+            self._database.run("DELETE FROM accounts WHERE key > ? AND key < ?", UNTIL, UNTIL + days[1])
             self._database.run(_ADD_JOURNALS)
             self._database.run("DELETE FROM journals WHERE at < ?", oldest - 31 * 86400)
 
@@ -138,8 +139,10 @@ class SpendFile:
         for day, costs in by_day.items():
             for period in (day, month_of(day)):
                 for account, cost in sorted(costs.items()):
-                    key = f"{period}:{account}"
-                    added[key] = added.get(key, 0) + cost
+                    if ":" not in account:
+                        key = f"{period}:{account}"
+                        added[key] = added.get(key, 0) + cost
+            added |= {each: added.get(each, 0) + cost for each, cost in costs.items() if ":" in each}
         rows = [
             (*self._key_of(line), *totals.counts(), *divmod(totals.cost, _LOW))
             for line, totals in lines.items()
