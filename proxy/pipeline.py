@@ -6,6 +6,7 @@ from aiohttp import web
 
 from proxy.authorization.authorize import authorize
 from proxy.core.flow import Flow
+from proxy.core.public_pages import public_page
 from proxy.core.route import TICKET_MARK
 from proxy.forwarding.attempts import finish
 from proxy.forwarding.responses import release_response, respond_to_stop, respond_with_error
@@ -15,10 +16,14 @@ from proxy.ingress.routes import choose_further_ingress, choose_ingress, match_r
 
 async def handle(flow: Flow) -> web.StreamResponse:
     """Takes a request through the pipeline, and returns its response."""
+    if flow.plan.public_pages and (page := await public_page(flow)) is not None:
+        return page  # Such as a step of a sign-in, which is no agent's call.
     try:
         match_route(flow)  # First, so that every error is in the caller's format.
         if TICKET_MARK in flow.route.target.query:
             await redeem_ticket(flow)
+        for on_route in flow.hooks.on_route:
+            await on_route(flow)
         await identify_agent(flow)  # Before the body is read, so that an unknown caller cannot use memory.
         hooks = flow.hooks
         for on_admit in hooks.on_admit:

@@ -94,6 +94,9 @@ class Feature:
 
     # The request
 
+    async def on_route(self, flow: Flow) -> None:
+        """Called when the route is known, before the agent is. A refusal here holds in observe mode too."""
+
     async def on_admit(self, flow: Flow) -> None:
         """Called when the agent is known, before the body is read."""
 

@@ -24,6 +24,7 @@ class Hooks:
                 found.append(waiving(method, would) if would and is_waived else method)
             return tuple(found)
 
+        self.on_route = gather(Feature.on_route)
         self.on_admit = gather(Feature.on_admit, "refuse")
         self.on_request = gather(Feature.on_request, "refuse")
         self.on_routing = gather(Feature.on_routing)

@@ -20,6 +20,7 @@ It is asked on an upstream's own port too. The flow has no route and no caller, 
 async def public_page(flow: Flow) -> web.StreamResponse | None:
     """Returns the page that the request asks for, or None if it asks for none."""
     for start, page in flow.plan.public_pages.items():
-        if flow.inbound.raw_path.startswith(start) and (response := await page(flow)) is not None:
+        is_asked_for = flow.inbound.raw_path.startswith(start) and not flow.inbound.child
+        if is_asked_for and flow.downstream.is_connection and (response := await page(flow)) is not None:
             return response
     return None
