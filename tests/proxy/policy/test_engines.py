@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import subprocess
 
 import pytest
@@ -245,7 +246,7 @@ def test_the_stock_rules_cannot_reach_the_arguments():
         b"_own := input.agent",
     ):
         rules = rules.replace(harmless, b"")
-    assert b"holder.key" not in rules and b"_own.key" not in rules
+    assert not re.search(rb"\.key\b", rules)
     assert unread.unread_by([rules]) == {*unread.NOT_READ_BY_THE_STOCK}
 
 

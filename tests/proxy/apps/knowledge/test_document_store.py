@@ -2,6 +2,7 @@
 
 import json
 import random
+from functools import cache
 
 import numpy as np
 import pytest
@@ -56,21 +57,24 @@ async def put(library, partition, source, *texts, vectors=None):
     return document
 
 
-async def may_read(policy, reader, partition):
+@cache
+def stock_policy():
+    return engines.create(Policy(), {})
+
+
+async def may_read(reader, partition):
     given = {
         "user": {"tenant": reader.tenant or None, "roles": reader.roles, "level": "read_only"},
         "agent": {"tools": ["*"], "level": "read_only", "collections": [reader.collection]},
         "action": {"kind": "tool", "name": "memory.search", "descriptor": {"permission": "read_only"}},
     }
     given["action"]["documents"] = partition.for_policy()
-    return (await policy.decide(json.dumps(given).encode())).allow
+    return (await stock_policy().decide(json.dumps(given).encode())).allow
 
 
-async def found(library, partition, query, vector=None, member="text", policy=None, **settings):
+async def found(library, partition, query, vector=None, member="text", **settings):
     stored = await library.partitions([partition.collection], partition.tenant)
-    partitions = {
-        key: each for key, each in stored.items() if not policy or await may_read(policy, partition, each)
-    }
+    partitions = {key: each for key, each in stored.items() if await may_read(partition, each)}
     meaning = vector and search.QueryEmbedding(MODEL, unit(vector))
     return [
         each[member] for each in await search.search(library, partitions, query, meaning, Search(**settings))
@@ -154,7 +158,7 @@ async def test_words_too_common_to_look_through_still_find_the_passage_that_has_
 
 
 async def test_no_reader_gets_anothers_document(library):
-    chance, policy = random.Random(9), engines.create(Policy(), {})
+    chance = random.Random(9)
     partitions = [Partition("a", tenant) for tenant in AWKWARD] + [
         Partition("a", "a", (role,)) for role in AWKWARD
     ]
@@ -175,10 +179,7 @@ async def test_no_reader_gets_anothers_document(library):
             and (not each.roles or any(role in reader.roles for role in each.roles))
         }
         for query, vector in (("secret", None), ("other", [1, 0, 0, 0])):
-            assert set(await found(library, reader, query, vector, "source", policy, top_k=20)) == wanted, (
-                reader
-            )
-    await policy.close()
+            assert set(await found(library, reader, query, vector, "source", top_k=20)) == wanted, reader
 
 
 async def test_a_database_that_is_down_is_a_refusal_without_its_password(caplog):
