@@ -16,7 +16,8 @@ from proxy.ingress.routes import choose_further_ingress, choose_ingress, match_r
 
 async def handle(flow: Flow) -> web.StreamResponse:
     """Takes a request through the pipeline, and returns its response."""
-    if flow.plan.public_pages and (page := await public_page(flow)) is not None:
+    may_be_public = flow.inbound.raw_path.startswith(tuple(flow.plan.public_pages))
+    if may_be_public and (page := await public_page(flow)) is not None:
         return page  # Such as a step of a sign-in, which is no agent's call.
     try:
         match_route(flow)  # First, so that every error is in the caller's format.

@@ -40,6 +40,9 @@ if TYPE_CHECKING:
 STOP_WITHIN = 1.0
 """The seconds that a stopped request has to settle, and its caller to take the error."""
 
+_SHORTEST_TOKEN = 16
+"""A shorter bearer token is a placeholder, such as `undefined`, which may be a word of a result too."""
+
 
 class Flow:
     """One request, with the result of each phase that it has passed.
@@ -109,6 +112,8 @@ class Flow:
         scrubber = self.plan.audit.scrubber
         if issued.recent:
             scrubber = _with_issued(scrubber, issued.recent)
+        if (bearer := self.route.bearer) and len(bearer.token) >= _SHORTEST_TOKEN:
+            scrubber = scrubber.with_secrets([bearer.token])
         return scrubber.with_secrets(self.provider_key.secrets) if self.provider_key else scrubber
 
     def recorded_name(self, name: str | None) -> object:

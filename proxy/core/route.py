@@ -10,6 +10,7 @@ from adapters.mcp.messages import Message
 from proxy.core.upstream import Upstream
 from proxy.http.headers import RequestHeaders
 from proxy.http.target import Target
+from proxy.identity.bearer import Bearer
 from proxy.tools.catalog import Tool
 
 TICKET_MARK = "=sgup_"
@@ -40,6 +41,12 @@ class Route:
     target: Target = Target()
     """The path and the query, below the upstream or the endpoint."""
     headers = RequestHeaders(CIMultiDict(), [], {})
+    bearer: Bearer | None = None
+    """The token in the Authorization header. It is read only where MCP's sign-in is in use."""
+    token_audiences: tuple[str, ...] = ()
+    """The endpoint's own URLs, for which a user's JWT from a client's sign-in may have been issued."""
+    client_agent: str | None = None
+    """The agent that the client of such a JWT counts as, if the request has no key."""
     mcp: McpMessage | None = None
     client_session: str | None = None
     """The caller's MCP session with Sidegate itself."""

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import jwt
@@ -43,8 +43,8 @@ def _rejected(why: str) -> ProxyError:
     return ProxyError("UNAUTHENTICATED", f"The user token was rejected: {why}.")
 
 
-def _check_audience(claims: JsonObject, audience: str) -> None:
-    """Raises unless the token is for this audience.
+def _check_audience(claims: JsonObject, audience: str, urls: Sequence[str]) -> None:
+    """Raises unless the token is for this audience, or for one of these URLs.
 
     An access token of Amazon Cognito has no `aud`, and names its app client in `client_id`. A token that has
     an `aud` is for those that it names, whichever client asked for it.
@@ -54,9 +54,9 @@ def _check_audience(claims: JsonObject, audience: str) -> None:
     elif "client_id" in claims and claims.get("token_use", "access") == "access":
         named = [claims["client_id"]]
     else:
-        raise jwt.MissingRequiredClaimError("aud")
-    if audience not in named:
-        raise jwt.InvalidAudienceError
+        raise _rejected(_FAULTS[jwt.MissingRequiredClaimError])
+    if audience not in named and not any(url in named or f"{url}/" in named for url in urls):
+        raise _rejected(_FAULTS[jwt.InvalidAudienceError])
 
 
 class TokenVerifier:
@@ -71,10 +71,13 @@ class TokenVerifier:
         self._fetching: asyncio.Task[None] | None = None
         self._fetch_limiter = AsyncLimiter(1, _FETCH_INTERVAL)
         self._remembered = FIFOCache[str, JsonObject](_MAX_REMEMBERED)
-        """The claims of each token that was verified with the current keys."""
+        """The claims of each token that was verified with the current keys, whatever its audience."""
 
-    async def verify(self, token: str) -> JsonObject:
-        """Returns the token's claims. Raises UNAUTHENTICATED, or IDENTITY_UNAVAILABLE without keys."""
+    async def verify(self, token: str, urls: Sequence[str] = ()) -> JsonObject:
+        """Returns the token's claims. Raises UNAUTHENTICATED, or IDENTITY_UNAVAILABLE without keys.
+
+        `urls` are those of the endpoint that was called, which count as audiences for this call alone.
+        """
         token = token.removeprefix("Bearer ")
         await self._keep_keys_fresh()
         claims = self._remembered.get(token)
@@ -85,6 +88,7 @@ class TokenVerifier:
                 faults = (why for fault, why in _FAULTS.items() if isinstance(error, fault))
                 raise _rejected(next(faults, "it is not a well-formed JWT")) from None
             self._remembered[token] = claims
+        _check_audience(claims, self.settings.audience, urls)
         return claims
 
     async def _decode(self, token: str) -> JsonObject:
@@ -100,7 +104,6 @@ class TokenVerifier:
             leeway=_CLOCK_SKEW,
             options={"require": ["exp"], "verify_sub": False, "verify_aud": False},
         )
-        _check_audience(claims, self.settings.audience)
         try:  # Claims go into the policy input, so the bounds on other JSON hold for them too.
             return json_text.parse_object(json_text.dump_plain(claims))
         except Unreadable as error:
