@@ -1,7 +1,7 @@
 """Warns of an entry in `deny_tools` that matches no known tool, and names the nearest one."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from proxy.config import spelling
 from proxy.config.document import Problem
@@ -65,13 +65,7 @@ def warnings(config: Config) -> Iterator[Problem]:
     if not any(agent.deny_tools for agent in config.agents.values()):
         return
     own = _named_in(config)
-    known = [
-        *own,
-        *_HOSTED,
-        *_BUILT_IN_ENDPOINTS,
-        *(f"{name}.{each}" for name in config.upstreams for each in _REQUESTS),
-    ]
-    known += [each for agent in config.agents.values() for each in agent.output_tools]
+    known = [*own, *_undeclared(config)]
     compared = set(map(_as_compared, known))
     for name, agent in config.agents.items():
         for position, pattern in enumerate(agent.deny_tools):
@@ -85,6 +79,32 @@ def warnings(config: Config) -> Iterator[Problem]:
                 f"{pattern!r} matches no known tool; the nearest is `{meant}`. "
                 "If the product has a tool of this name, list it under `tools`",
             )
+
+
+def unknown_tool(pattern: str, config: Config, agent: str, listed: Mapping[str, Iterable[str]]) -> str | None:
+    """Returns advice for a pattern in the grants of an issued key that seems mistyped, or None.
+
+    An MCP server or the product may have a tool that is not known here. Such a name passes if the agent may
+    be granted it, unless it is nearly the name of a known tool.
+    """
+    own = [*_named_in(config), *(f"{server}.{name}" for server, names in listed.items() for name in names)]
+    if _denies_any(pattern, set(map(_as_compared, [*own, *_undeclared(config)]))):
+        return None
+    may_exist = _may_be_on_a_server(config, pattern) or denies(config.agents[agent].tools, pattern)
+    if may_exist and pattern not in config.upstreams and not spelling.nearest(pattern, own, cutoff=0.9):
+        return None
+    meant = f"{pattern}.*" if pattern in config.upstreams else spelling.nearest(pattern, own)
+    return "it matches no known tool" + (f"; the nearest is `{meant}`" if meant else "")
+
+
+def _undeclared(config: Config) -> list[str]:
+    """Returns the names that a denial can match although no tool is declared under them."""
+    return [
+        *_HOSTED,
+        *_BUILT_IN_ENDPOINTS,
+        *(f"{name}.{each}" for name in config.upstreams for each in _REQUESTS),
+        *(each for agent in config.agents.values() for each in agent.output_tools),
+    ]
 
 
 def unlisted(config: Config, server: str, remote_names: Collection[str]) -> Iterator[str]:

@@ -29,7 +29,8 @@ class KeysFeature(Feature, IssuedKeys):
     @classmethod
     def build(cls, context: BuildContext, previous: Self | None) -> Self:
         store = context.storage.get(KeyStore)
-        return cls(context, previous.ring if previous and previous.ring.store is store else KeyRing(store))
+        is_same = previous and previous.ring.store is store
+        return cls(context, previous.ring if previous and is_same else KeyRing(store, context.storage.cipher))
 
     async def issue(self, terms: IssuedKey) -> tuple[IssuedKey, str]:
         return await self.ring.issue(terms)

@@ -12,6 +12,7 @@ from proxy.features.keys.index import CURRENT_FOR, KeyIndex
 from proxy.features.keys.store.base import PAGE, Change, KeyStore, StoredKey
 from proxy.identity import key_text
 from proxy.identity.issued_key import IssuedKey, key_refusal
+from proxy.storage.encryption.cipher import Cipher
 
 MAX_IN_POOL = 100_000
 """The most keys that operators may have issued, and the most that may stem from one agent's delegations."""
@@ -25,8 +26,8 @@ _MAX_CACHED = 10_000
 class KeyRing:
     """Issues, finds and revokes keys. A key's terms never change, so each is read from the store once."""
 
-    def __init__(self, store: KeyStore) -> None:
-        self.store = store
+    def __init__(self, store: KeyStore, cipher: Cipher) -> None:
+        self.store, self._cipher = store, cipher
         self.index = KeyIndex(store)
         self._cached = LRUCache[str, IssuedKey](_MAX_CACHED)
         self._waiting = 0
@@ -46,7 +47,7 @@ class KeyRing:
             created_at=time.time(),
             expires_at=min(ends, default=None),
         )
-        row = stored_form.stored(key)
+        row = await stored_form.row_of(key, self._cipher)
         if not await self.store.add(row, MAX_IN_POOL, MAX_OF_OWNER):
             message = "Too many keys have been issued. A key counts until some time after it has ended."
             raise ProxyError.because("RATE_LIMITED", "agent", "TOO_MANY_KEYS", message, retry_after=300)
@@ -85,9 +86,9 @@ class KeyRing:
     async def restored(self, row: StoredKey) -> IssuedKey | None:
         """Returns the key in a row that was just read, or None if its parent has gone."""
         self.index.note(Change(row.id, row.kept_until, row.revoked_at is not None))
-        parent_id = stored_form.parent_id_of(row)
-        parent = await self.get(parent_id) if parent_id else None
-        return None if parent_id and parent is None else stored_form.restored(row, parent)
+        members = stored_form.members_in(row, self._cipher)
+        parent = await self.get(parent_id) if (parent_id := members["parent"]) else None
+        return None if parent_id and parent is None else stored_form.key_of(row, members, parent)
 
     async def revoke(self, key_id: str, by: str) -> StoredKey | None:
         if row := await self.store.revoke(key_id, by):

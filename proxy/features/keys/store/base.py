@@ -18,7 +18,7 @@ class StoredKey(NamedTuple):
 
     id: str
     body: str
-    """The key's hash and its terms, as JSON."""
+    """The key's hash and its terms, as JSON, which may be encrypted."""
     pool: str
     """The wider of the two groups of keys whose sizes are bounded. It is empty for an operator's key."""
     owner: str

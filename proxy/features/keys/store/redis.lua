@@ -55,7 +55,8 @@ function operations.merge(id, body, pool, owner, kept_until, revoked_at, revoked
     call("DEL", key)
     return false
   end
-  call("HSET", key, "body", body, "pool", pool, "owner", owner)
+  call("HSETNX", key, "body", body)
+  call("HSET", key, "pool", pool, "owner", owner)
   if revoked_at ~= "" and call("HSETNX", key, "revoked_at", revoked_at) == 1 then
     call("HSET", key, "revoked_by", revoked_by)
   end

@@ -85,14 +85,14 @@ class RedisKeys(KeyStore):
     def _keep_copy(self, key: StoredKey) -> None:
         """Copies a key. A revocation has a copy of its own, which no older reading of the key can replace."""
         name, lifetime = key.id + (" revoked" if key.revoked_at else ""), key.kept_until - time.time()
-        self._connection.backup.keep(_COPIES, name, {"key": list(key)}, min(lifetime, LISTED_FOR), key.pool)
+        self._connection.backup.keep(_COPIES, name, key._asdict(), min(lifetime, LISTED_FOR), key.pool)
         if key.revoked_at:
             self._connection.backup.forget(_COPIES, key.id)
 
     async def _restore(self, loss: Loss) -> AsyncIterator[Command]:
         async for page in self._connection.backup.pages(_COPIES):
             for copy in page:
-                yield merge_command(StoredKey(*copy.fields["key"]))
+                yield merge_command(StoredKey(**copy.fields))
 
 
 def merge_command(key: StoredKey) -> Command:
