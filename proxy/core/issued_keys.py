@@ -48,8 +48,12 @@ class IssuedKeys(ABC):
         """Notes a use of the key, or raises UNAUTHENTICATED if it is no longer valid."""
 
     @abstractmethod
+    async def get(self, key_id: str) -> IssuedKey | None:
+        """Returns the key that has this id, whether or not it is still valid."""
+
+    @abstractmethod
     async def confirmed(self, key_id: str) -> IssuedKey:
-        """Returns the key behind stored work, or raises UNAUTHENTICATED if it is no longer valid."""
+        """Returns the key that began some stored work, or raises DENIED if it is no longer valid."""
 
     @abstractmethod
     def refusal_of(self, key: IssuedKey) -> ProxyError | None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from adapters import json_text
+from proxy.detection import issued_keys
 from proxy.detection.editor import Editor
 from proxy.detection.kinds import NUMBER_KINDS
 from proxy.detection.patterns import PatternDetector
@@ -22,7 +23,7 @@ def _masking(scanner: Scanner, kinds: Iterable[str]) -> Editor:
 
 
 class Scrubber:
-    """Replaces configured secrets with `[redacted]`, and masks every value that a strict scan finds."""
+    """Replaces secrets and issued keys with `[redacted]`, and masks every value that a strict scan finds."""
 
     def __init__(
         self, secrets: Iterable[str], scanner: Scanner | None = None, protected: Collection[str] = ()
@@ -95,12 +96,14 @@ class Scrubber:
     def _without_secrets(self, text: str) -> str:
         for secret in self._secrets if len(text) >= SHORTEST_SECRET else ():
             text = text.replace(secret, REDACTED)
-        return text
+        return issued_keys.IN_TEXT.sub(REDACTED, text) if issued_keys.PREFIX in text else text
 
     def without_secrets(self, body: bytes) -> bytes:
         """Returns encoded JSON without the secrets. It does not look for other values."""
         for secret in self._in_json:
             body = body.replace(secret, REDACTED.encode())
+        if issued_keys.PREFIX_IN_BYTES in body:
+            return issued_keys.IN_BYTES.sub(REDACTED.encode(), body)
         return body
 
     def json(self, value: Any) -> bytes:

@@ -63,13 +63,13 @@ class Identities:
         """Returns a user who was identified earlier, with the roles and the tenant that apply now."""
         config, settings = self._config, self.agents.get(agent)
         if key:
-            if refusal := self.keys.refusal_of(key):
-                raise refusal
+            if self.keys.refusal_of(key) or key_users.lacks_token(config, key, claims):
+                raise users.caller_gone()
             return key_users.user_of(config, key, user, tenant, claims)
         if settings and claims is not None and config.jwt:
             return users.verified_user(config, settings, config.jwt, claims, tenant)
         if settings is None or claims is not None or settings.require_jwt:
-            raise ProxyError.denied("agent", "CALLER_GONE", "This caller is no longer accepted.")
+            raise users.caller_gone()
         return self.stated_user(agent, user, tenant)
 
     def listed_tenant(self, agent: str, user: str) -> str | None:

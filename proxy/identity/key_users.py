@@ -17,6 +17,8 @@ def user_of(
 
     What the key fixes replaces what is stated. A token must agree with it, since a token is no mere label.
     """
+    if agent := lacks_token(config, key, claims):
+        raise ProxyError("UNAUTHENTICATED", f"Agent '{agent}' needs a user's JWT in X-Sidegate-User-Token.")
     if key.fixes_user:
         name, tenant, claims = key.user, key.tenant, key.claims if claims is None else claims
     if key.delegator:
@@ -31,6 +33,13 @@ def user_of(
     return user
 
 
+def lacks_token(config: Config, key: IssuedKey, claims: JsonObject | None) -> str | None:
+    """Returns an agent of the key's chain whose `require_jwt` is not met. A fixed user does not meet it."""
+    if claims is not None or key.claims is not None:
+        return None
+    return next((each for each in key.chain if config.agents[each].require_jwt), None)
+
+
 def _operators_user(
     config: Config, key: IssuedKey, name: str | None, tenant: str | None, claims: JsonObject | None
 ) -> User:
@@ -38,7 +47,7 @@ def _operators_user(
     agent = config.agents[key.agent]
     if key.fixes_user or (key.tenant and claims is not None):
         agent = agent.model_copy(update={"trust_user": True})
-    user = _user(config, key.agent, agent, name, tenant, claims)
+    user = _user(config, agent, name, tenant, claims)
     if key.tenant:
         user.trusted_tenant = user.tenant
     listed = config.users.get(user.id or "")
@@ -51,30 +60,22 @@ def _operators_user(
 def _delegators_user(config: Config, key: IssuedKey, claims: JsonObject | None) -> User:
     """Returns the user as the delegator would have it now, so that no delegation adds trust."""
     assert key.delegator is not None
-    _require_token(config, key.agent, claims)
     if key.parent:
         user = user_of(config, key.parent, key.user, key.tenant, claims)
     else:
-        user = _user(config, key.delegator, config.agents[key.delegator], key.user, key.tenant, claims)
+        user = _user(config, config.agents[key.delegator], key.user, key.tenant, claims)
     return user if config.roles else replace(user, level=config.agents[key.agent].level)
 
 
 def _user(
     config: Config,
-    agent_name: str,
     agent: Agent,
     name: str | None,
     tenant: str | None,
     claims: JsonObject | None,
 ) -> User:
-    _require_token(config, agent_name, claims)
     if claims is None:
         return users.stated_user(config, agent, name, tenant)
     if config.jwt is None:
-        raise ProxyError.denied("agent", "CALLER_GONE", "This caller is no longer accepted.")
+        raise users.caller_gone()
     return users.verified_user(config, agent, config.jwt, claims, tenant)
-
-
-def _require_token(config: Config, agent: str, claims: JsonObject | None) -> None:
-    if claims is None and config.agents[agent].require_jwt:
-        raise ProxyError("UNAUTHENTICATED", f"Agent '{agent}' needs a user's JWT in X-Sidegate-User-Token.")

@@ -13,6 +13,7 @@ from adapters.providers.base import Provider
 from proxy.config.providers import PLACEHOLDER_KEY
 from proxy.config.schema import Config
 from proxy.config.sections.identity import KEY_PREFIX
+from proxy.detection import issued_keys
 from proxy.detection.scrubber import SHORTEST_SECRET
 
 _KEY = re.compile(r"(?:bearer +)?(?!bearer$)([!-+\--~]+)", re.IGNORECASE)
@@ -68,6 +69,7 @@ class ProviderKeys:
     def _is_for_sidegate(self, key: str, user_token: str | None) -> bool:
         return (
             key.startswith(KEY_PREFIX)
+            or issued_keys.PREFIX in key
             or key == PLACEHOLDER_KEY
             or bool(user_token and key in user_token.split())
             or key == self._admin_token

@@ -37,6 +37,10 @@ def verified_user(config: Config, agent: Agent, jwt: Jwt, claims: JsonObject, te
     return with_roles(user, user.token_roles + (known.roles if known else []), config, agent)
 
 
+def caller_gone() -> ProxyError:
+    return ProxyError.denied("agent", "CALLER_GONE", "This caller is no longer accepted.")
+
+
 def has_empty_tenant(jwt: Jwt, claims: JsonObject) -> bool:
     """Whether the token has the tenant's claim, with an empty string in it."""
     return bool(_claim(claims, jwt.tenant_claim) == "")

@@ -7,6 +7,7 @@ from adapters.errors import Malformed, Unreadable
 from adapters.formats.batches import ANY_MODEL, BatchFormat
 from adapters.framing.json_items import lists_in
 from proxy.core.flow import Flow
+from proxy.core.key_masking import masked_chunks
 from proxy.core.ingress import Ingress
 from proxy.core.permit import Permit
 from proxy.core.request import ModelRequest
@@ -75,7 +76,7 @@ async def _read_creation(flow: Flow, wire: BatchFormat) -> bytes:
     coding = flow.inbound.headers.get("Content-Encoding", "")
     chunks = decoded(downstream.body_chunks(flow.downstream.http), coding, flow.plan.bounds.body)
     try:
-        return await items.fill(chunks, wire.api.inline_requests, MAX_AROUND_LINES)
+        return await items.fill(masked_chunks(flow, chunks), wire.api.inline_requests, MAX_AROUND_LINES)
     except Unreadable as error:
         if not items.is_in_list:
             raise

@@ -2,6 +2,7 @@
 
 from proxy.core.caller import UNIDENTIFIED, Caller
 from proxy.core.flow import Flow
+from proxy.core.key_masking import mask_head
 from proxy.core.request import Request
 from proxy.errors import ProxyError
 from proxy.identity import client_context
@@ -35,6 +36,8 @@ async def identify_agent(flow: Flow) -> None:
         flow.hooks = flow.plan.observing_hooks
     if not subrequest and identities.agents[agent].baggage:
         client_context.add_baggage(context, flow.inbound.headers)
+    if context.issued_key and not subrequest:
+        mask_head(flow)
 
 
 def _agent_of(flow: Flow, context: ClientContext) -> str:

@@ -13,6 +13,7 @@ from adapters.formats.media.inline_files import InlineFiles
 from adapters.framing.content_coding import Decoder
 from adapters.framing.multipart import is_form
 from proxy.core.flow import Flow
+from proxy.core.key_masking import masked_chunks
 from proxy.core.request import ModelRequest
 from proxy.errors import ProxyError
 from proxy.forwarding.files.spool import at_the_end
@@ -89,7 +90,7 @@ async def _read_form(flow: Flow, wire: MediaFormat, content_type: str) -> tuple[
     if not wire.file_fields:
         raise Malformed("this API takes JSON, and no form")
     form, size = Form(content_type, wire.file_fields, flow.plan.bounds.body), 0
-    async with aclosing(_decoded_chunks(flow)) as chunks:
+    async with aclosing(masked_chunks(flow, _decoded_chunks(flow))) as chunks:
         async for chunk in chunks:
             form.feed(chunk)
             size += len(chunk)
@@ -100,7 +101,7 @@ async def _read_form(flow: Flow, wire: MediaFormat, content_type: str) -> tuple[
 
 async def _read_json(flow: Flow, wire: MediaFormat) -> tuple[bytes, bytes]:
     body = bytearray()
-    async with aclosing(_decoded_chunks(flow)) as chunks:
+    async with aclosing(masked_chunks(flow, _decoded_chunks(flow))) as chunks:
         async for chunk in chunks:
             body += chunk
     take_out = partial(InlineFiles, body, wire.binary_members, wire.address_members)

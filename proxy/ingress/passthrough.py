@@ -17,6 +17,7 @@ from adapters.tools import http_arguments
 from proxy.core import observe
 from proxy.core.flow import Flow
 from proxy.core.ingress import Ingress
+from proxy.core.key_masking import masked, masked_chunks
 from proxy.core.permit import Permit
 from proxy.core.request import SAFE_METHODS, PassthroughRequest
 from proxy.core.upstream import Upstream
@@ -43,9 +44,9 @@ class PassthroughIngress(Ingress):
         request = PassthroughRequest(action, upstream, b"", flow.route.headers.end_to_end, method)
         is_sampled = flow.decisions.violations and upstream.settings.kind == "http" and _is_short(flow)
         if upstream.credentials.needs_body or is_sampled:
-            request.body = await downstream.read_body(http, flow.plan.bounds.body)
+            request.body = masked(flow, await downstream.read_body(http, flow.plan.bounds.body))
         elif http.body_exists:
-            request.upload = Upload(http.content_length, downstream.body_chunks(http))
+            request.upload = Upload(http.content_length, masked_chunks(flow, downstream.body_chunks(http)))
         if is_sampled:
             request.argument_types = _argument_types(flow, request.body)
         return request

@@ -63,6 +63,8 @@ def _encoded(flow: Flow, record: Record) -> bytes:
         trusted["made_for"] = subrequest.principal.request_id
     elif child := flow.inbound.child:
         trusted["made_for"] = child.parent_id
+    if key := caller.context.issued_key:
+        trusted["key_id"] = key.id
     if facts.job_id:
         trusted.setdefault("turn_id", facts.job_id)
     if flow.memo is not None:

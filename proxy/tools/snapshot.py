@@ -58,6 +58,8 @@ class Snapshot:
     """Whether the arguments were left out of a summary for their length."""
     turn_id: str | None = None
     """The id of the run's turn that made the call."""
+    key_id: str | None = None
+    """The id of the issued key with which the call was made."""
 
     def packed(self) -> bytes:
         members = {name: getattr(self, name) for name in self.__slots__}

@@ -115,6 +115,8 @@ class _RunRequest:
             await driver.cancel()
             self._runner.endings[slot.agent, run.status] += 1
             return driver
+        if saved and run.key_id:
+            await flow.plan.keys.confirmed(run.key_id)
         if command.verb == "resume":
             requests.take_reply(run, command.body)
         run.status, run.reason = "running", None

@@ -103,6 +103,8 @@ class Run:
     """The time by which the current driver must stop. Every save sets it."""
     remembered: str | None = None
     """The result of saving the run's conclusion to memory."""
+    key_id: str | None = None
+    """The id of the issued key with which the run began. The run cannot go on without that key."""
 
     @property
     def has_ended(self) -> bool:

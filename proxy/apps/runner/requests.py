@@ -62,6 +62,7 @@ def new_run(caller: Caller, settings: Settings, turn_id: str, body: JsonObject) 
         stated | {"tenant": caller.user.tenant},
         settings.planning,
         flow,
+        key_id=caller.context.issued_key and caller.context.issued_key.id,
     )
     try:
         prompts.room_beside(prompts.pinned(settings, run), [], settings.prompt_tokens)

@@ -22,12 +22,16 @@ from proxy.threads.offload import share_threads_as
 from proxy.tools.snapshot import Snapshot
 
 
-async def send_deferred(host: Host, executions: Executions, resumes: Resumes, entry: Entry) -> None:
+async def send_deferred(
+    host: Host, executions: Executions, resumes: Resumes, entry: Entry, *, is_in_fleet: bool
+) -> None:
     """Sends the entry's call in a flow of its own. The call is authorized again when it is claimed."""
     flow = host.begin(Inbound.deferred(), Downstream(None, is_attended=False))
     try:
         snapshot = Snapshot.unpack(entry.snapshot)
         request = _restore(flow, snapshot)
+        if snapshot.key_id and not await _restore_key(flow, snapshot.key_id, is_in_fleet):
+            return
         try:
             flow.response = await executions.send(flow, request, None, entry)
         except Exception as error:
@@ -64,6 +68,15 @@ def _restore(flow: Flow, snapshot: Snapshot) -> ToolRequest:
         action, upstream_of(flow, tool), b"", CIMultiDict(), ingress, tool, snapshot.arguments
     )
     return request
+
+
+async def _restore_key(flow: Flow, key_id: str, is_in_fleet: bool) -> bool:
+    """Gives the flow its issued key, and returns whether this sidecar is one to send or refuse the call.
+
+    Another product's sidecar may not know the agents that the key was delegated by.
+    """
+    key = flow.caller.context.issued_key = await flow.plan.keys.get(key_id)
+    return not (is_in_fleet and key and flow.plan.identities.keys.refusal_of(key))
 
 
 async def _keep_failure(flow: Flow, resumes: Resumes, snapshot: Snapshot) -> None:

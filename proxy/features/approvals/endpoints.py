@@ -70,7 +70,8 @@ class ApprovalIngress(EnvelopeIngress):
         if entry.kind == "session":
             return _SessionQuery(request.action, None, request.body, request.headers, entry)
         snapshot = Snapshot.unpack(entry.snapshot)
-        flow.caller = flow.caller._replace(context=ClientContext(user=asking.user, **snapshot.stated))
+        context = ClientContext(user=asking.user, issued_key=asking.issued_key, **snapshot.stated)
+        flow.caller = flow.caller._replace(context=context)
         flow.facts.asking_session = None if asking.session == snapshot.stated["session"] else asking.session
         _continue_from(flow, snapshot)
         tool, given = flow.plan.catalog.named(snapshot.tool), snapshot.arguments

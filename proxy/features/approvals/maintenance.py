@@ -77,13 +77,15 @@ class MaintenanceLoop:
 
     async def _send_and_announce(self, feature: ApprovalFeature) -> None:
         context, host = feature.context, feature.context.host
+        is_in_fleet = context.config.state.redis is not None
+        send = partial(send_deferred, host, feature.executions, feature.resumes, is_in_fleet=is_in_fleet)
         with self._log_and_continue("Looking for approved calls"):
             for entry in await feature.ledger.unattended() if _may_send(feature) else ():
                 with self._log_and_continue("Reading an approved call"):
                     if f"send {entry.id}" not in self._tasks and _can_send(context, entry):
                         self._start(
                             f"send {entry.id}",
-                            partial(send_deferred, host, feature.executions, feature.resumes, entry),
+                            partial(send, entry),
                         )
         with self._log_and_continue("Looking for new approvals"):
             if (webhook := context.config.approvals.webhook) and _may_send(feature):

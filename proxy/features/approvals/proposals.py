@@ -115,7 +115,7 @@ async def _authorize_again(
 ) -> tuple[Tool, Decision]:
     for on_waited in flow.hooks.on_waited:
         await on_waited(flow)
-    tool, _, subject = as_of_now(flow, snapshot, request.summary.history)
+    tool, _, subject = await as_of_now(flow, snapshot, request.summary.history)
     findings = await flow.plan.redactor.kinds_in(flow, snapshot.arguments)
     decision = (
         await evaluate(

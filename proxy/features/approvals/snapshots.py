@@ -51,6 +51,7 @@ def snapshot_of(flow: Flow, tool: Tool, given: JsonObject, decision: Decision) -
         sensitive=sorted(marks_of(flow, tool).secret),
         approvers=approvers.model_dump() if approvers else None,
         turn_id=facts.job_id,
+        key_id=context.issued_key and context.issued_key.id,
     )
 
 
@@ -74,11 +75,17 @@ class Current(NamedTuple):
     subject: JsonObject
 
 
-def as_of_now(flow: Flow, snapshot: Snapshot, history: History | None = None) -> Current:
-    """Returns an approved call's current tool, user and policy input, or raises if its meaning changed."""
-    plan = flow.plan.latest
+async def as_of_now(flow: Flow, snapshot: Snapshot, history: History | None = None) -> Current:
+    """Returns an approved call's current tool, user and policy input, or raises if its meaning changed.
+
+    The issued key that asked for the approval must still be valid. The grants are those of the key that
+    sends the call, which is another only if its own request for the identical call has joined.
+    """
+    if snapshot.key_id:
+        await flow.plan.latest.keys.confirmed(snapshot.key_id)
+    plan, key = flow.plan.latest, flow.caller.context.issued_key
     tool = plan.catalog.named(snapshot.tool)
-    user = plan.identities.user_now(snapshot.agent, snapshot.user, snapshot.stated["tenant"], snapshot.claims)
+    user = plan.identities.user_now(snapshot.agent, snapshot.user, snapshot.stated["tenant"], snapshot.claims, key)
     if tool.digest != snapshot.tool_digest:
         raise ProxyError.denied("action", "TOOL_CHANGED", "The tool has changed since this call was held.")
     if arguments.complete(tool, snapshot.arguments, user, with_defaults=False) != snapshot.arguments:
@@ -87,7 +94,7 @@ def as_of_now(flow: Flow, snapshot: Snapshot, history: History | None = None) ->
         raise ProxyError.denied(
             "user", "CALLER_GONE", "The user has moved to another tenant since this call was held."
         )
-    context, has_approver = ClientContext(**snapshot.stated), plan.approvals.has_admin()
+    context, has_approver = ClientContext(issued_key=key, **snapshot.stated), plan.approvals.has_admin()
     subject = plan.inputs.subject(
         snapshot.agent,
         user,
@@ -109,7 +116,7 @@ async def authorize_approved(flow: Flow, request: ToolRequest, snapshot: Snapsho
         await on_approved(flow, request)
     for on_waited in flow.hooks.on_waited:
         await on_waited(flow)
-    tool, user, subject = as_of_now(flow, snapshot)
+    tool, user, subject = await as_of_now(flow, snapshot)
     # A snapshot does not say who vouches for its tenant, and a total's counter depends on that.
     flow.caller = flow.caller._replace(user=user)
     flow.facts.findings = await flow.plan.redactor.kinds_in(flow, snapshot.arguments)

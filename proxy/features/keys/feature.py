@@ -48,14 +48,15 @@ class KeysFeature(Feature, IssuedKeys):
             raise refusal
         self.ring.note_use(key)
 
+    async def get(self, key_id: str) -> IssuedKey | None:
+        return await self.ring.get(key_id)
+
     async def confirmed(self, key_id: str) -> IssuedKey:
         if (key := await self.ring.get(key_id)) is None:
-            raise ProxyError.because(
-                "UNAUTHENTICATED", "agent", "KEY_REVOKED", f"The key {key_id} is no longer in the store."
-            )
-        await self.ring.require_current(key)
+            raise ProxyError.denied("agent", "KEY_REVOKED", f"The key {key_id} is no longer in the store.")
+        await self.ring.index.catch_up()  # Such work is rare, so it can afford the very latest state.
         if refusal := self.refusal_of(key):
-            raise refusal
+            raise ProxyError("DENIED", refusal.message, reasons=refusal.reasons)
         return key
 
     def refusal_of(self, key: IssuedKey) -> ProxyError | None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import struct
-from collections.abc import AsyncIterator, Collection, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterator
 
 from adapters.framing.content_coding import Decoder
 from adapters.framing.json_items import ItemSplitter, Path
@@ -25,7 +25,7 @@ def in_pieces(lines: bytes) -> Iterator[bytes]:
         yield lines[start : start + _WRITTEN_AT_ONCE]
 
 
-async def decoded(chunks: AsyncIterator[bytes], coding: str, limit: int) -> AsyncIterator[bytes]:
+async def decoded(chunks: AsyncIterator[bytes], coding: str, limit: int) -> AsyncGenerator[bytes, None]:
     """Yields a body without its Content-Encoding, in pieces that are quick to work on."""
     free_large_blocks_at_once()  # A long line is copied in several threads.
     decoder, step = Decoder(coding, limit), 1024 if coding else _AT_ONCE

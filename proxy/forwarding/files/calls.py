@@ -10,6 +10,7 @@ from adapters import json_text
 from adapters.errors import Malformed
 from adapters.json_text import JsonObject
 from proxy.core.flow import Flow
+from proxy.core.key_masking import masked
 from proxy.core.request import ResourceRequest
 from proxy.forwarding import resources
 from proxy.forwarding.batches import stored_files
@@ -52,7 +53,7 @@ class Call:
     async def read_source(self) -> bytes:
         """Returns the JSON that is inspected, and is sent unless a guard edits it."""
         body = await downstream.read_body(self.flow.downstream.http, self.flow.plan.bounds.body)
-        return self.flow.decoded(body, self.flow.inbound.headers)
+        return masked(self.flow, self.flow.decoded(body, self.flow.inbound.headers))
 
     def describe(self, name: str, media_type: str, purpose: str, size: int | None) -> None:
         """Notes the facts about the file that are known by now."""

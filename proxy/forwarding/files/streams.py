@@ -2,13 +2,14 @@
 
 import asyncio
 import codecs
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from functools import partial
 
 from adapters.errors import Malformed, TooLarge
 from adapters.formats.resources.file_text import HEAD, errors_of
 from adapters.framing.content_coding import Decoder
 from proxy.core.flow import Flow
+from proxy.core.key_masking import masked_chunks
 from proxy.forwarding.files.spool import BLOCK
 from proxy.http import downstream
 from proxy.threads.offload import run_in_thread
@@ -36,9 +37,8 @@ def request_chunks(flow: Flow, before: int = 0) -> Chunks:
     """Returns the caller's body without its Content-Encoding."""
     http = flow.downstream.http
     require_size(flow, before + (http.content_length or 0))
-    return bounded(
-        flow, decompressed(downstream.body_chunks(http), http.headers.get("Content-Encoding")), before
-    )
+    chunks = decompressed(downstream.body_chunks(http), http.headers.get("Content-Encoding"))
+    return bounded(flow, masked_chunks(flow, chunks), before)
 
 
 def request_length(flow: Flow) -> int | None:
@@ -55,7 +55,7 @@ async def response_chunks(exchange: Exchange) -> Chunks:
         yield chunk
 
 
-async def decompressed(chunks: Chunks, coding: str | None) -> Chunks:
+async def decompressed(chunks: Chunks, coding: str | None) -> AsyncGenerator[bytes, None]:
     decoder = Decoder(coding or "", _MOST_DECOMPRESSED)
     async for chunk in chunks:
         step = _DECOMPRESSED_AT_ONCE if coding else BLOCK

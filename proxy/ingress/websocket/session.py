@@ -15,6 +15,7 @@ from proxy.core.attempt import ModelAttempt
 from proxy.core.downstream import Downstream
 from proxy.core.flow import STOP_WITHIN, Flow
 from proxy.core.inbound import Inbound
+from proxy.core.key_masking import masked
 from proxy.errors import ProxyError
 from proxy.forwarding.failures import log_internal_error
 from proxy.forwarding.models.response_filter import GuardedResponse
@@ -221,7 +222,7 @@ class Session(ABC):
     async def _read_caller(self) -> None:
         try:
             while True:
-                await self.from_caller(await self.caller.receive())
+                await self.from_caller(masked(self.flow, await self.caller.receive()))
                 await self.backlog.wait_for_room()
         except Closed as closed:
             if closed.is_fault:
