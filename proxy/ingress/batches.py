@@ -7,8 +7,8 @@ from adapters.errors import Malformed, Unreadable
 from adapters.formats.batches import ANY_MODEL, BatchFormat
 from adapters.framing.json_items import lists_in
 from proxy.core.flow import Flow
-from proxy.core.key_masking import masked_chunks
 from proxy.core.ingress import Ingress
+from proxy.core.key_masking import masked_chunks
 from proxy.core.permit import Permit
 from proxy.core.request import ModelRequest
 from proxy.core.state import State

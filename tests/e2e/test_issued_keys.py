@@ -66,7 +66,9 @@ def test_a_key_is_made_used_listed_and_revoked_from_the_command_line(sidecar, up
     assert (refused.status, refused.reasons) == (401, ["KEY_REVOKED"])
     assert sidecar.record(refused)["key_id"] == listed["id"]
     events = [each for each in sidecar.records(listed["id"]) if each["event"] == "key"]
-    assert [(each["step"], each["by"]) for each in events] == [(x, "admin.token") for x in ("create", "revoke")]
+    assert [(each["step"], each["by"]) for each in events] == [
+        (x, "admin.token") for x in ("create", "revoke")
+    ]
     assert key not in everything_stored(sidecar)
 
 
@@ -210,7 +212,9 @@ def test_a_call_that_is_approved_later_runs_under_its_key_and_not_without_it(fle
     one, two = fleet
     upstream.sends()
     kept, revoked = (issue(one, user=someone(), tools=["crm.refund"]) for _ in range(2))
-    assert [one.post("/tools/crm.refund", ORDER, each.headers).status for each in (kept, revoked)] == [428] * 2
+    assert [one.post("/tools/crm.refund", ORDER, each.headers).status for each in (kept, revoked)] == [
+        428
+    ] * 2
     approvals = [pending(two, each.user)["id"] for each in (kept, revoked)]
     revoke(one, revoked)
     for each in approvals:

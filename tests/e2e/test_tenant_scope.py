@@ -51,7 +51,9 @@ def act(sidecar, upstream, who):
     assert [each.status for each in responses] == [200] * 3 + [428] * 2
     changer = bearer(f"{mark}-admin", roles=["root"], tenant=tenant)
     change = admin(sidecar, "PUT", "/api/tools/crm.refund", {"description": f"{mark}-change"}, changer)
+    key = admin(sidecar, "POST", "/api/keys", {"agent": "support", "name": f"{mark}-key"}, changer)
     return SimpleNamespace(
+        key=key.json["id"],
         user=user,
         tenant=tenant,
         requests=[sidecar.record(each)["request_id"] for each in responses],
@@ -95,6 +97,10 @@ def probes(other):
         "reset": ["/api/breakers/openai/reset"],
         "memory": memories,
         "erase": memories,
+        "create_key": [("/api/keys", {"agent": "support", "tenant": "rival"})],
+        "keys": [f"/api/keys{each}" for each in filters],
+        "key": [f"/api/keys/{other.key}"],
+        "revoke_key": [f"/api/keys/{other.key}"],
         "tools": ["/api/tools"],
         "tool": ["/api/tools/crm.refund"],
         "register": [("/api/tools/crm.look", {"upstream": "crm", "request": "POST /look", "enabled": False})],
@@ -114,6 +120,7 @@ def state_of(world):
     """Returns all that a tenant's token must not change."""
     others = [getattr(world, each) for each in OTHERS]
     targets = [each for other in others for each in (*probes(other)["approval"], probes(other)["memory"][1])]
+    targets += [f"/api/keys/{other.key}" for other in others]
     return [admin(world.sidecar, "GET", each).json for each in (*targets, "/api/tools")]
 
 

@@ -62,7 +62,7 @@ def new_run(caller: Caller, settings: Settings, turn_id: str, body: JsonObject) 
         stated | {"tenant": caller.user.tenant},
         settings.planning,
         flow,
-        key_id=caller.context.issued_key and caller.context.issued_key.id,
+        key_id=caller.context.issued_key.id if caller.context.issued_key else None,
     )
     try:
         prompts.room_beside(prompts.pinned(settings, run), [], settings.prompt_tokens)

@@ -51,7 +51,7 @@ def snapshot_of(flow: Flow, tool: Tool, given: JsonObject, decision: Decision) -
         sensitive=sorted(marks_of(flow, tool).secret),
         approvers=approvers.model_dump() if approvers else None,
         turn_id=facts.job_id,
-        key_id=context.issued_key and context.issued_key.id,
+        key_id=context.issued_key.id if context.issued_key else None,
     )
 
 
@@ -85,7 +85,9 @@ async def as_of_now(flow: Flow, snapshot: Snapshot, history: History | None = No
         await flow.plan.latest.keys.confirmed(snapshot.key_id)
     plan, key = flow.plan.latest, flow.caller.context.issued_key
     tool = plan.catalog.named(snapshot.tool)
-    user = plan.identities.user_now(snapshot.agent, snapshot.user, snapshot.stated["tenant"], snapshot.claims, key)
+    user = plan.identities.user_now(
+        snapshot.agent, snapshot.user, snapshot.stated["tenant"], snapshot.claims, key
+    )
     if tool.digest != snapshot.tool_digest:
         raise ProxyError.denied("action", "TOOL_CHANGED", "The tool has changed since this call was held.")
     if arguments.complete(tool, snapshot.arguments, user, with_defaults=False) != snapshot.arguments:

@@ -25,7 +25,9 @@ async def row_of(key: IssuedKey, cipher: Cipher) -> StoredKey:
         owner = short_digest(pool, key.tenant, key.user) if root.delegator else short_digest(pool, root.id)
     else:
         pool, owner, kept_for = "", short_digest(key.tenant), LISTED_FOR
-    return StoredKey(key.id, body, pool, owner, NEVER if key.expires_at is None else key.expires_at + kept_for)
+    return StoredKey(
+        key.id, body, pool, owner, NEVER if key.expires_at is None else key.expires_at + kept_for
+    )
 
 
 def members_in(row: StoredKey, cipher: Cipher) -> JsonObject:

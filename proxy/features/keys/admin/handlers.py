@@ -73,7 +73,8 @@ async def list_keys(process: Process, access: Access, request: web.BaseRequest) 
     keys = generation.feature(KeysFeature)
     await keys.ring.write_uses(is_urgent=True)
     await keys.ring.index.catch_up()
-    ids, found = sorted(each for each in keys.ring.index.kept_until if each > asked.get("after", "")), []
+    ids = sorted(each for each in keys.ring.index.kept_until if each > asked.get("after", ""))
+    found: list[Found] = []
     after = None
     for start in range(0, len(ids), PAGE):
         if len(found) >= PAGE:

@@ -7,6 +7,10 @@ STORE = StoreSpec(
     KeyStore,
     sqlite="proxy.features.keys.store.sqlite:SqliteKeys",
     redis="proxy.features.keys.store.redis:RedisKeys",
-    files=[StateFile("keys.db", "keys", mover="proxy.features.keys.store.moving:KeyMover", encrypted=["keys.body"])],
+    files=[
+        StateFile(
+            "keys.db", "keys", mover="proxy.features.keys.store.moving:KeyMover", encrypted=["keys.body"]
+        )
+    ],
     encrypted_keys=["key:*"],
 )
