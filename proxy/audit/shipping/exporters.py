@@ -97,12 +97,13 @@ class AuditExporters:
         from proxy.audit.shipping.shipper import Shipper
         from proxy.audit.shipping.sinks import StdoutSink, StreamSink
 
+        server = redis and tuple(value for name, value in redis if name != "key")  # No exporter encrypts.
         if config.audit.stdout:
             yield (log, "stdout"), lambda: Shipper(log, StdoutSink(is_shared=self._shares_stdout))
         if stream and redis:
-            yield (log, stream, redis), lambda: Shipper(log, StreamSink(redis, stream.max_size))
+            yield (log, stream, server), lambda: Shipper(log, StreamSink(redis, stream.max_size))
         if config.audit.key:
-            yield (log, "heads", redis), lambda: Publisher(log, redis)
+            yield (log, "heads", server), lambda: Publisher(log, redis)
 
 
 async def _stop(job: _Job) -> None:
