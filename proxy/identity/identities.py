@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -40,14 +41,19 @@ class Identities:
         )
         """Returns the user of a call with an issued key and no token, by the key and what is stated."""
 
-    async def verified_user(
-        self, agent: str, token: str, tenant: str | None, key: IssuedKey | None = None
-    ) -> User:
+    async def verified_claims(self, token: str, urls: Sequence[str] = ()) -> JsonObject:
+        """Returns the claims of a user's JWT. `urls` are those of the MCP endpoint that it came to."""
         if self._verifier is None:
             raise ProxyError(
                 "UNAUTHENTICATED", "A user token was sent, but no `jwt` section says how to verify it."
             )
-        claims = await self._verifier.verify(token)
+        return await self._verifier.verify(token, urls)
+
+    async def verified_user(
+        self, agent: str, token: str, tenant: str | None, key: IssuedKey | None = None, urls: Sequence[str] = ()
+    ) -> User:
+        claims = await self.verified_claims(token, urls)
+        assert self._verifier is not None
         if key:
             return key_users.user_of(self._config, key, None, tenant, claims)
         return users.verified_user(self._config, self.agents[agent], self._verifier.settings, claims, tenant)
