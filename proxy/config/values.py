@@ -189,6 +189,11 @@ def _secret(value: Any) -> Any:
     return value.strip()
 
 
+def _those_that_are_set(given: Any) -> Any:
+    """Reads one key as a list, and leaves out an entry such as `${OLD_KEY:-}` whose variable is not set."""
+    return [each for each in (given if isinstance(given, list) else [given]) if each is not None]
+
+
 def _pattern(value: str) -> str:
     if not value or value.count("*") > 2:
         raise ValueError("write a name with at most two * in it, such as gpt-* or *.read_*")
@@ -296,3 +301,5 @@ Kind = Annotated[
     ),
 ]
 """The name of a kind of sensitive value, such as `phone`."""
+Secrets = Annotated[list[Secret], BeforeValidator(_those_that_are_set)]
+"""One secret, or a list of them, as during a rotation."""

@@ -1,18 +1,13 @@
 """The keys under `state`, which say where a sidecar or a fleet stores its state."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Literal
 
-from pydantic import BeforeValidator, Field, SecretStr, field_validator
+from pydantic import Field, SecretStr, field_validator
 
 from proxy.config import redis_url
 from proxy.config.section import FilePath, Section
-from proxy.config.values import Duration, Secret, UpstreamName
-
-
-def _keys_that_are_set(given: Any) -> Any:
-    """Reads one key as a list, and leaves out an entry such as `${OLD_KEY:-}` whose variable is not set."""
-    return [each for each in (given if isinstance(given, list) else [given]) if each is not None]
+from proxy.config.values import Duration, Secret, Secrets, UpstreamName
 
 
 class Tls(Section):
@@ -36,7 +31,7 @@ class State(Section):
     """The keys under `state`."""
 
     dir: FilePath = Field(Path(".sidegate"), validate_default=True)
-    key: Annotated[list[Secret], BeforeValidator(_keys_that_are_set)] = []
+    key: Secrets = []
     redis: Secret | None = None
     namespace: UpstreamName = "sidegate"
     tls: Tls = Tls()
@@ -44,6 +39,9 @@ class State(Section):
     timeout: Duration = 1.0
     lease: Duration = 30.0
     outage: Outage = Outage()
+
+    def __hash__(self) -> int:
+        return hash((self.redis, self.namespace))  # The list of keys has no hash.
 
     @field_validator("redis")
     @classmethod
