@@ -47,6 +47,7 @@ from proxy.storage.ttl_store import TtlStore
 from proxy.tools.catalog import Catalog
 from proxy.tools.routes import Routes
 from proxy.upstream.auth.credentials import Credentials, agent_keys_of
+from proxy.upstream.auth.source import Services
 from proxy.upstream.handle import UpstreamHandle
 
 if TYPE_CHECKING:
@@ -185,6 +186,7 @@ class Generation:
     def _upstream(self, name: str, before: Upstream | None) -> Upstream:
         config, settings = self.config, self.config.upstreams[name]
         server = server_of(settings)
+        services = Services(name, settings, config, self.host.client, self.storage)
         is_same = before is not None and before.handle.serves(settings)
         return Upstream(
             name,
@@ -192,7 +194,7 @@ class Generation:
             before.handle
             if before and is_same
             else UpstreamHandle(name, settings, self.host.client, config.bounds.body),
-            Credentials(settings, agent_keys_of(config)),
+            Credentials(settings, agent_keys_of(config), services),
             Routes(tool for tool in self.catalog.declared if tool.settings.upstream == name),
             server.provider.error_format if server else TOOL_ERRORS,
             server,

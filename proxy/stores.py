@@ -13,7 +13,7 @@ from pathlib import Path
 from proxy import discovery, registry
 from proxy.config.schema import Config
 from proxy.registry import listings
-from proxy.storage import hash_store, ownership_store, resource_store, ttl_store
+from proxy.storage import hash_store, ownership_store, resource_store, token_store, ttl_store
 from proxy.storage.base import Storage
 from proxy.storage.spec import StoreSpec
 from proxy.storage.sqlite.backend import SqliteStorage
@@ -23,7 +23,7 @@ from proxy.storage.sqlite.files import FileMonitor
 @cache
 def all_specs() -> Sequence[StoreSpec]:
     """Returns the stores in the order in which they open, so that any other can build on a shared one."""
-    common = hash_store, ownership_store, resource_store, ttl_store, registry, listings
+    common = hash_store, ownership_store, resource_store, token_store, ttl_store, registry, listings
     return [*(each.STORE for each in common), *discovery.members("store", "STORE")]
 
 

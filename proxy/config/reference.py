@@ -90,7 +90,8 @@ class _Tables:
         names = [name for name, _ in _sections_in(self._sections[parent]["properties"][key])]
         yield f"{level} `{key}`"
         yield self._described[parent][key]
-        yield "\n".join([_HEAD, *(row for name in names for row in self._rows(name, path, ""))])
+        rows = (row for name in names for row in self._rows(name, path, ""))
+        yield "\n".join([_HEAD, *dict.fromkeys(rows)])  # A key that several types share is listed once.
         for name in names:
             for own in self._sections[name]["properties"]:
                 if own in _SUBHEADINGS:

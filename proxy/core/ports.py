@@ -247,6 +247,9 @@ class ApprovalService(ABC):
 class Interceptor(ABC):
     """Intercepts every upstream request, to record its response or to replay a recorded one."""
 
+    is_replaying: bool
+    """Whether no request reaches an upstream, so that none needs a token."""
+
     @abstractmethod
     async def connect(self, flow: Flow, attempt: Attempt, timeouts: Timeouts) -> Exchange: ...
 

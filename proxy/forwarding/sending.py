@@ -1,19 +1,25 @@
 """Sends an attempt's HTTP request, with the upstream's credentials in place of the caller's."""
 
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from multidict import CIMultiDict
+from multidict import CIMultiDict, CIMultiDictProxy
 
 from adapters.framing import content_coding
 from proxy.config.sections.routing import Timeouts
-from proxy.core.attempt import Attempt
+from proxy.core.attempt import Attempt, ToolAttempt
 from proxy.core.flow import Flow
 from proxy.core.upstream import Upstream
+from proxy.errors import ProxyError
+from proxy.forwarding import user_credentials
 from proxy.forwarding.callers_keys import key_for, require_key
+from proxy.forwarding.rejections import Rejections
 from proxy.http.target import Target
 from proxy.upstream.auth.base import OutgoingRequest
 from proxy.upstream.client import Exchange, Upload
+
+if TYPE_CHECKING:
+    from proxy.upstream.auth.oauth.token import Token
 
 _JSON_TYPES = ("application/json", "application/json;charset=utf-8")
 
@@ -59,6 +65,8 @@ async def send_once(flow: Flow, attempt: Attempt, outgoing: Outgoing) -> Exchang
         headers.update(attempt.extra_headers)
     whole_body = body if isinstance(body, bytes) else b""
     request = OutgoingRequest(method, upstream.handle.destination.host, target, headers, whole_body)
+    if upstream.credentials.tokens:
+        return await _send_with_token(flow, attempt, outgoing._replace(headers=headers))
     # Credentials come before the connection, so that a failure to get them counts as not sent.
     await upstream.credentials.apply(request, flow.caller, callers_keys)
     if interceptor := flow.plan.interceptor:
@@ -70,6 +78,67 @@ async def send_once(flow: Flow, attempt: Attempt, outgoing: Outgoing) -> Exchang
     if exchange.status in (401, 403):
         upstream.credentials.note_rejection(exchange.status)
     return exchange
+
+
+async def _send_with_token(flow: Flow, attempt: Attempt, outgoing: Outgoing) -> Exchange:
+    """Sends the request with an OAuth token, and once more with a new one if a 401 allows that."""
+    upstream, progress = attempt.server, attempt.progress
+    exchange, token = await _send(flow, attempt, outgoing, None)
+    if exchange.status not in (401, 403):
+        return exchange
+    if (rejections := attempt.state.get(Rejections)) is None:  # A redirect is part of the same attempt.
+        rejections = attempt.state[Rejections] = Rejections(upstream, user_credentials.holder(flow))
+    progress.status = exchange.status
+    if exchange.status == 401 and token:
+        may_repeat = isinstance(outgoing.body, bytes) and (  # An upload has been read from its caller.
+            progress.is_repeatable or await rejections.has_not_run(token, _challenge_of(exchange))
+        )
+        if may_repeat:
+            progress.status, progress.is_sent = 0, False
+        with attempt.paused():
+            token = await rejections.token_for_a_repeat(token, may_repeat=may_repeat)
+        if token:
+            exchange.close()
+            exchange, _ = await _send(flow, attempt, outgoing, token)
+            if exchange.status not in (401, 403):
+                return exchange
+        progress.status, progress.is_sent = exchange.status, True
+    try:
+        await rejections.note_final(exchange.status, _challenge_of(exchange))
+    except ProxyError:
+        progress.is_sent = exchange.status == 401 and not progress.is_repeatable
+        raise
+    is_wrapped = isinstance(attempt, ToolAttempt) and not attempt.request.ingress.is_transparent
+    if exchange.status == 401 and (upstream.handle.mcp or is_wrapped):
+        raise rejections.error(is_write=not progress.is_repeatable)
+    # The challenge is to Sidegate. A client would take it for its own, and sign in at the wrong server.
+    shown = exchange.headers.copy()
+    shown.popall("WWW-Authenticate", None)
+    exchange.headers = CIMultiDictProxy(shown)
+    return exchange
+
+
+async def _send(
+    flow: Flow, attempt: Attempt, outgoing: Outgoing, token: "Token | None"
+) -> "tuple[Exchange, Token | None]":
+    """Returns the response to one request, and the token that it had. A replayed request has none."""
+    upstream, (method, target, headers, body, _, timeouts) = attempt.server, outgoing
+    request = OutgoingRequest(method, upstream.handle.destination.host, target, headers.copy(), b"", token)
+    if user_credentials.token_source(flow, upstream):
+        await upstream.credentials.apply(request, user_credentials.holder(flow))
+    interceptor = flow.plan.interceptor
+    attempt.exchange = exchange = await (
+        interceptor.connect(flow, attempt, timeouts) if interceptor else upstream.handle.connect(timeouts)
+    )
+    if request.token and request.token.replaced:
+        exchange.withhold(request.token.replaced)
+    attempt.progress.is_reached = attempt.progress.is_sent = True
+    await exchange.send(method, request.target, request.headers, body)
+    return exchange, request.token
+
+
+def _challenge_of(exchange: Exchange) -> str:
+    return ", ".join(exchange.headers.getall("WWW-Authenticate", ()))
 
 
 def as_inspected(headers: CIMultiDict[str], body: bytes) -> None:

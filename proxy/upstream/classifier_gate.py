@@ -43,6 +43,10 @@ class NoVerdict(Exception):
         self.cause, self.retry_after = cause, retry_after
 
 
+class Unauthorized(NoVerdict):
+    """A classifier answered 401, after which a new token may serve."""
+
+
 class ClassifierGate:
     """Calls one classifier within its limits.
 
@@ -184,7 +188,8 @@ class JsonEndpoint:
             try:
                 await exchange.send("POST", request.target, request.headers, body)
                 if (status := exchange.status) >= 300:
-                    raise NoVerdict(_PROVOKED.get(status, "failed"), f"the server answered {status}")
+                    kind = Unauthorized if status == 401 else NoVerdict
+                    raise kind(_PROVOKED.get(status, "failed"), f"the server answered {status}")
                 return json_text.parse(await exchange.read_all(_MAX_RESPONSE))
             finally:
                 exchange.close()

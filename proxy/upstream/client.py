@@ -151,6 +151,10 @@ class Exchange:
             timers.cancel(self._first_byte, time_out)
         self.status, self.headers, self._content = message.code, message.headers, content
 
+    def withhold(self, token: str) -> None:
+        """Keeps a token out of the response. Only the exchange of an upstream that gets tokens can."""
+        raise NotImplementedError
+
     async def read_head(self) -> None:
         """Goes on waiting for the response's headers after `send` was cancelled. It sets no timeout."""
         try:

@@ -44,6 +44,10 @@ class UpstreamHandle:
             from proxy.upstream.withholding import WithholdingExchange
 
             self._new_exchange = partial(WithholdingExchange, secrets)
+        elif _uses_tokens(settings):
+            from proxy.upstream.withholding import BearerExchange
+
+            self._new_exchange = partial(BearerExchange, max_message)
         self.connector: Connector | None = None
         self.connections: FairSemaphore | None = None
         """The semaphore that divides the connector's connections among agents."""
@@ -137,6 +141,8 @@ class UpstreamHandle:
             await authenticate(request)
             exchange = await self.connect(timeouts)
             try:
+                if request.token and request.token.replaced:
+                    exchange.withhold(request.token.replaced)
                 note(True)
                 await exchange.send(method, request.target, request.headers, body)
             except BaseException:
@@ -157,7 +163,11 @@ class UpstreamHandle:
 
 
 def _identity_of(settings: schema.Upstream) -> object:
-    return settings.model_dump(include=_IDENTITY), _secrets_in_url(settings)
+    return settings.model_dump(include=_IDENTITY), _secrets_in_url(settings), _uses_tokens(settings)
+
+
+def _uses_tokens(settings: schema.Upstream) -> bool:
+    return bool(settings.auth and settings.auth.uses_tokens)
 
 
 def _secrets_in_url(settings: schema.Upstream) -> list[str]:

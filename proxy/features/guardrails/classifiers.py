@@ -12,17 +12,21 @@ from adapters.formats.base import WireFormat
 from adapters.providers import PROVIDERS, SUBREQUEST_KIND
 from adapters.translation import neutral
 from adapters.translation.codec import TranslationTarget
-from proxy.config.schema import Config, Upstream
+from proxy.config.schema import Upstream
+from proxy.core.context import BuildContext
 from proxy.core.flow import Flow
+from proxy.errors import ProxyError
 from proxy.features.guardrails import config, verdicts
 from proxy.features.guardrails.texts import Text
 from proxy.features.guardrails.verdicts import Verdict
 from proxy.http.target import Target
 from proxy.routing.servers import server_of
+from proxy.upstream.auth.base import OutgoingRequest
 from proxy.upstream.auth.credentials import Credentials, agent_keys_of
+from proxy.upstream.auth.source import Services
 from proxy.upstream.auth.types.hmac import HmacAuth
-from proxy.upstream.classifier_gate import JsonEndpoint
-from proxy.upstream.client import Client, Destination
+from proxy.upstream.classifier_gate import JsonEndpoint, NoVerdict, Unauthorized
+from proxy.upstream.client import Destination
 
 _VERDICT_TOKENS = 128
 _NO_PROMPT = "(The user's message is not shown.)"
@@ -44,7 +48,8 @@ class Classifier(ABC):
 class _AtUpstream(Classifier):
     """A classifier that is reached with an upstream's URL and credentials."""
 
-    def __init__(self, name: str, whole: Config, client: Client) -> None:
+    def __init__(self, name: str, context: BuildContext) -> None:
+        whole, client = context.config, context.host.client
         settings = whole.guardrails[name]
         upstream_name, self._model = settings.served_by(whole.models)
         upstream: Upstream = whole.upstreams[upstream_name]
@@ -56,7 +61,8 @@ class _AtUpstream(Classifier):
         self._server, destination = server, Destination(upstream.url)
         listed = whole.models.get(settings.model or "")
         self._profile = server.profile(self._model, listed.stated if listed else None)
-        self._credentials = Credentials(upstream, agent_keys_of(whole))
+        services = Services(upstream_name, upstream, whole, client, context.storage)
+        self._credentials = Credentials(upstream, agent_keys_of(whole), services)
         target = destination.base_path + str(Target(*self._path_and_query()))
         self._endpoint = JsonEndpoint(
             client, destination, target, settings.timeout, server.provider.default_headers
@@ -66,7 +72,23 @@ class _AtUpstream(Classifier):
     def _path_and_query(self) -> tuple[str, str]: ...
 
     async def _post(self, flow: Flow, document: object) -> object:
-        return await self._endpoint.post(document, partial(self._credentials.apply, caller=flow.caller))
+        sent: list[OutgoingRequest] = []
+
+        async def authenticate(request: OutgoingRequest) -> None:
+            try:
+                if sent:
+                    await self._credentials.replace_token(sent[0], flow.caller)
+                sent.append(request)
+                await self._credentials.apply(request, flow.caller)
+            except ProxyError:
+                raise NoVerdict("failed", "Sidegate got no token for the server") from None
+
+        try:
+            return await self._endpoint.post(document, authenticate)
+        except Unauthorized:
+            if not self._credentials.tokens:
+                raise
+        return await self._endpoint.post(document, authenticate)
 
 
 class Moderation(_AtUpstream):
@@ -128,8 +150,9 @@ class Webhook(Classifier):
 
     piece_length = 16_000
 
-    def __init__(self, name: str, whole: Config, client: Client) -> None:
-        settings: config.Guardrail = whole.guardrails[name]
+    def __init__(self, name: str, context: BuildContext) -> None:
+        client = context.host.client
+        settings: config.Guardrail = context.config.guardrails[name]
         assert settings.url is not None
         assert settings.secret is not None
         self._name = name

@@ -11,10 +11,9 @@ from cachetools import TTLCache
 
 from adapters import json_text
 from adapters.errors import Malformed
-from proxy.config.schema import Config
 from proxy.config.values import matches_any
+from proxy.core.context import BuildContext
 from proxy.core.flow import Flow
-from proxy.core.host import Host
 from proxy.features.guardrails.classifiers import TYPES
 from proxy.features.guardrails.texts import Text
 from proxy.features.guardrails.verdicts import Verdict
@@ -42,12 +41,13 @@ class Findings(NamedTuple):
 class Guardrail:
     """Asks one classifier about texts, and remembers its verdicts for each caller."""
 
-    def __init__(self, name: str, config: Config, host: Host, previous: "Guardrail | None") -> None:
+    def __init__(self, name: str, context: BuildContext, previous: "Guardrail | None") -> None:
+        config, host = context.config, context.host
         self.name = name
         self.settings = settings = config.guardrails[name]
         self.upstream_name, self.model = settings.served_by(config.models)
         self.upstream = config.upstreams.get(self.upstream_name)
-        self._classifier = TYPES[settings.type](name, config, host.client)
+        self._classifier = TYPES[settings.type](name, context)
         routed = (kind for route in config.routes for kind in route.when.findings)
         self.masked_kinds = {*routed, *(self.upstream.barred if self.upstream else ())}
         """The kinds of value that it never gets: its upstream bars them, or a route confines them."""

@@ -36,7 +36,7 @@ class GuardrailHooks(GuardrailsFeature, Guardrails):
     def __init__(self, context: BuildContext, previous: "GuardrailHooks | None") -> None:
         config, before = context.config, previous.by_name if previous else {}
         self.by_name: dict[str, Guardrail] = {
-            name: Guardrail(name, config, context.host, before.get(name)) for name in config.guardrails
+            name: Guardrail(name, context, before.get(name)) for name in config.guardrails
         }
         self._by_agent = {
             agent: [each for each in self.by_name.values() if each.settings.serves(agent)]

@@ -40,7 +40,7 @@ class Recorder(Feature, Interceptor):
     """The interceptor that writes upstreams' responses to a cassette, or replays them from it."""
 
     def __init__(self, cassette: Cassette) -> None:
-        self._cassette = cassette
+        self._cassette, self.is_replaying = cassette, cassette.is_replaying
 
     async def connect(self, flow: Flow, attempt: Attempt, timeouts: Timeouts) -> Exchange:
         key = request_key(flow, attempt, self._cassette)
@@ -175,6 +175,8 @@ class _RecordedExchange:
             (route.mcp and route.upstream) or not self._attempt.progress.is_sent
         ):
             return  # The response that it leads to is recorded.
+        if exchange.status == 401 and not self._attempt.progress.is_sent:
+            return  # It is sent again with a new token.
         # A part of a response is not recorded, since half of a value would not be recognised.
         if body is not None and exchange.status and (exchange.is_all_here or self._flow.outcome == "ok"):
             self._record(Result(exchange.status, list(exchange.headers.items()), bytes(body)))

@@ -17,6 +17,7 @@ from proxy.errors import ProxyError
 from proxy.forwarding.tools.execute import serve_stored
 from proxy.forwarding.tools.requests import call_fingerprint, callers_credentials
 from proxy.forwarding.tools.results import parse_result
+from proxy.forwarding.user_credentials import credential_scope
 from proxy.storage.ttl_store import Item, TtlStore
 from proxy.tools.catalog import Tool
 from proxy.tools.snapshot import fingerprint, pack_result, unpack_result
@@ -48,6 +49,8 @@ class ToolCache(Feature):
         if not (seconds and caller.user.id and request.is_new_call) or permit.needs_approval or request.key:
             return await proceed(flow, permit)
         key, cached = _key_of(flow, request), None
+        if scope := await credential_scope(flow, request.upstream):
+            key = fingerprint(key, scope)
         with suppress(ProxyError):  # A cache that does not work is an empty one.
             cached = await self._store.get("cache", key, caller.digest)
         if cached:

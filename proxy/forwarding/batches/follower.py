@@ -177,6 +177,10 @@ async def _fetched(upstream: Upstream, batch: Batch, path: str, keys: Keys) -> A
                 return
         finally:
             exchange.close()
+        if exchange.status == HTTPStatus.UNAUTHORIZED and await upstream.credentials.replace_token(
+            request, None
+        ):
+            continue
         if exchange.status in (HTTPStatus.NOT_FOUND, HTTPStatus.GONE):
             raise _Gone
         origin = destination.base.removesuffix(destination.base_path)

@@ -24,6 +24,7 @@ from proxy.errors import ProxyError
 from proxy.forwarding.mcp import sessions
 from proxy.forwarding.mcp.actions import item_action, session_action
 from proxy.forwarding.tools.connectors import ConnectorTransport
+from proxy.forwarding.user_credentials import credential_scope
 from proxy.policy.inputs import Action
 from proxy.tools import arguments, paging
 from proxy.tools.catalog import Tool
@@ -81,6 +82,10 @@ async def _fetch_listing(flow: Flow, server: Upstream) -> list[JsonObject]:
     permit = await permit_if_allowed(flow, McpRequest(action, server, b"", CIMultiDict()))
     if handle.mcp is None or permit is None or any(each(server, None) for each in flow.hooks.is_paused):
         return []
+    try:
+        await credential_scope(flow, server)
+    except ProxyError:  # This caller can have no token there, and so sees none of its tools.
+        return []
     transport = ConnectorTransport(flow, permit, [])
     try:
         async with asyncio.timeout(LISTING_TIMEOUT):
@@ -92,6 +97,8 @@ async def _fetch_listing(flow: Flow, server: Upstream) -> list[JsonObject]:
                 handle.first_listing = entries
             return entries
     except ProxyError as error:
+        if server.credentials.tokens:  # The cause was logged where it arose, and may be this user's alone.
+            return []
         if error.code != "BUSY":
             raise
         # A client lists once, so tools that were left out would stay hidden after a process became free.

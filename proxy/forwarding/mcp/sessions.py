@@ -1,4 +1,4 @@
-"""Binds each session and each task of MCP to the caller that began it."""
+"""Binds each session and each task of MCP to the caller that began it, and to that caller's credential."""
 
 import hashlib
 
@@ -6,6 +6,7 @@ from adapters.mcp import messages
 from proxy.core.flow import Flow
 from proxy.core.route import McpMessage
 from proxy.errors import ProxyError
+from proxy.forwarding.user_credentials import reader_of
 from proxy.storage.ownership_store import Ownership
 
 
@@ -25,22 +26,29 @@ async def require_own(flow: Flow, mcp: McpMessage) -> None:
     for stored_id, kind in kinds.items():
         owner = found[stored_id].owner if stored_id in found else None
         if owner is None and (server is None or server.settings.unknown_ids == "refuse"):
-            if kind == "task":
-                raise ProxyError("BAD_REQUEST", "There is no such task.", rpc_code=messages.INVALID_PARAMS)
-            raise ProxyError("NOT_FOUND", "There is no such session; start a new one.")
+            raise _no_such(kind)
         if owner not in (None, flow.caller.digest):
             raise ProxyError.denied("user", "NOT_OWNER", f"This {kind} is another caller's.")
+        if owner and found[stored_id].reader != await reader_of(flow, server):
+            raise _no_such(kind)  # It was begun with another credential, and a 404 makes a client start anew.
+
+
+def _no_such(kind: str) -> ProxyError:
+    if kind == "task":
+        return ProxyError("BAD_REQUEST", "There is no such task.", rpc_code=messages.INVALID_PARAMS)
+    return ProxyError("NOT_FOUND", "There is no such session; start a new one.")
 
 
 async def is_own(flow: Flow, kind: str, given: str) -> bool:
     found = await flow.plan.owners.look_up([_stored_id(flow, kind, given)], flow.caller.agent)
-    return any(each.owner == flow.caller.digest for each in found.values())
+    reader = await reader_of(flow, flow.route.upstream)
+    return any(each.reader == reader for each in found.values())
 
 
 async def bind(flow: Flow, kind: str, given: str) -> None:
-    caller = flow.caller.digest
+    caller, reader = flow.caller.digest, await reader_of(flow, flow.route.upstream)
     await flow.plan.owners.keep(
-        _stored_id(flow, kind, given), Ownership(caller, caller, "", "", agent=flow.caller.agent)
+        _stored_id(flow, kind, given), Ownership(caller, reader, "", "", agent=flow.caller.agent)
     )
 
 

@@ -2,8 +2,10 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from functools import partial
+from typing import TYPE_CHECKING
 
 from multidict import CIMultiDict
 from yarl import URL
@@ -17,12 +19,20 @@ from proxy.core.outcome import Progress
 from proxy.core.permit import Permit
 from proxy.core.request import Request
 from proxy.core.upstream import Upstream
+from proxy.errors import ProxyError
+from proxy.forwarding import user_credentials
+from proxy.forwarding.rejections import Rejections
 from proxy.forwarding.tools.requests import callers_keys
 from proxy.tools.catalog import Tool
 from proxy.tools.snapshot import fingerprint
+from proxy.upstream.auth.base import OutgoingRequest
 from proxy.upstream.client import UpstreamError
 from proxy.upstream.redirects import Effect
 
+if TYPE_CHECKING:
+    from proxy.upstream.auth.oauth.token import Token
+
+_Authenticate = Callable[[OutgoingRequest], Awaitable[None]]
 _JSON = [("Content-Type", "application/json")]
 
 
@@ -39,9 +49,14 @@ class ConnectorTransport:
         upstream = permit.request.upstream
         assert upstream is not None
         self._handle, self._timeouts = upstream.handle, upstream.settings.timeouts
-        self._authenticate = partial(upstream.credentials.apply, caller=flow.caller, callers_keys=keys)
+        caller = user_credentials.holder(flow) if upstream.credentials.tokens else flow.caller
+        self._authenticate = partial(upstream.credentials.apply, caller=caller, callers_keys=keys)
+        self._rejections = Rejections(upstream, caller) if upstream.credentials.tokens else None
+        self._is_authenticating = False
         self._limit = flow.plan.bounds.body
         self.scope = fingerprint(mcp_scope(flow), [value for _, value in keys])
+        if upstream.credentials.is_per_user:
+            self.scope = fingerprint(self.scope, user_credentials.known_scope(flow, upstream))
         self.headers = {"X-Request-Id": flow.id}
         if flow.facts.traceparent:
             self.headers["traceparent"] = flow.facts.traceparent
@@ -56,6 +71,12 @@ class ConnectorTransport:
         self._is_action = False
         self.has_sent = False
         """Whether the action itself may have reached the server."""
+        self.refused_with = 0
+        """The status with which the server last refused Sidegate's OAuth token, or 0."""
+
+    @property
+    def is_waiting_for_a_token(self) -> bool:
+        return self._rejections is not None and (self._is_authenticating or self._rejections.is_waiting)
 
     def expect_action(self) -> None:
         """Notes that the next request is the action itself, and not a handshake or a listing."""
@@ -70,13 +91,54 @@ class ConnectorTransport:
 
     async def _exchange(self, method: str, target: str, given: dict[str, str], body: bytes) -> Result:
         headers = CIMultiDict(self.headers | given)
-        fetch = partial(
-            self._handle.fetch, self._authenticate, self._timeouts, method, target, headers, body, self._limit
-        )
-        return await (fetch(self._note_sent, self._effect) if self._is_action else fetch())
+
+        def fetch(authenticate: _Authenticate) -> Awaitable[Result]:
+            request = authenticate, self._timeouts, method, target, headers, body, self._limit
+            if self._is_action:
+                return self._handle.fetch(*request, self._note_sent, self._effect)
+            return self._handle.fetch(*request)
+
+        if self._rejections and method != "DELETE":  # Nobody waits for the end of a session.
+            return await self._fetch_with_token(fetch, self._rejections)
+        return await fetch(self._authenticate)
+
+    async def _fetch_with_token(
+        self, fetch: Callable[[_Authenticate], Awaitable[Result]], rejections: Rejections
+    ) -> Result:
+        """Returns the response to a request with an OAuth token, or to its repeat if a 401 allows one."""
+        token: Token | None = None
+
+        async def authenticate(request: OutgoingRequest) -> None:
+            nonlocal token
+            request.token, self._is_authenticating = token, True
+            await self._authenticate(request)
+            token, self._is_authenticating = request.token, False
+
+        result, is_write = await fetch(authenticate), self._is_action and self._effect == "write"
+        if result.status == 401 and token:
+            self.refused_with = result.status
+            if may_repeat := not is_write or await rejections.has_not_run(token, _challenge_of(result)):
+                self.has_sent = False
+            if token := await rejections.token_for_a_repeat(token, may_repeat=may_repeat):
+                self.refused_with = 0
+                result = await fetch(authenticate)
+        if result.status in (401, 403):
+            self.refused_with = result.status
+            try:
+                await rejections.note_final(result.status, _challenge_of(result))
+            except ProxyError:
+                self.has_sent &= result.status == 401 and is_write
+                raise
+        if result.status == 401:
+            raise rejections.error(is_write=is_write)
+        return result
 
     def _note_sent(self, may_have_run: bool) -> None:
         self.has_sent = may_have_run
+
+
+def _challenge_of(result: Result) -> str:
+    return ", ".join(value for name, value in result.headers if name.lower() == "www-authenticate")
 
 
 def effect_of(progress: Progress) -> Effect:
@@ -122,13 +184,22 @@ async def invoke(flow: Flow, attempt: ToolAttempt) -> Result:
 
 async def _invoke(flow: Flow, attempt: ToolAttempt) -> Result:
     upstream, progress = attempt.server, attempt.progress
+    if upstream.credentials.is_per_user:
+        await user_credentials.credential_scope(flow, upstream)
     transport = ConnectorTransport(flow, attempt.permit, callers_keys(flow, attempt.request), attempt)
     try:
         async with asyncio.timeout(
             attempt.request.tool.settings.timeout or upstream.settings.timeouts.first_byte
         ):
             return Result(200, _JSON, json_text.dump(await _run(flow, attempt, transport)))
+    except ProxyError:
+        progress.status = transport.refused_with or progress.status
+        raise
     except TimeoutError:
+        if transport.is_waiting_for_a_token:
+            progress.status = transport.refused_with
+            message = f"The upstream '{upstream.name}' got no token, since its authorization server is slow."
+            raise ProxyError("TOKEN_UNAVAILABLE", message, retryable=not transport.has_sent) from None
         progress.is_reached = True
         raise UpstreamError("did not answer in time (timeout)", timed_out=True) from None
     except Broken as error:

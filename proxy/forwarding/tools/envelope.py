@@ -23,6 +23,7 @@ from proxy.core.outcome import is_lost_by_a_gateway
 from proxy.core.ports import ResultMasker
 from proxy.errors import ProxyError
 from proxy.forwarding.tools.results import check_result, parse_result
+from proxy.forwarding.user_credentials import reader_of
 from proxy.routing import cooldowns
 from proxy.storage.ids import new_id
 from proxy.storage.ttl_store import Item
@@ -153,8 +154,9 @@ class Envelope:
         name, caller = new_id("pg"), self._flow.caller
         value = Snapshot(self._tool.key, self._request.arguments).packed() + b"\n" + pack_result(self._result)
         with suppress(ProxyError):
+            reader = await reader_of(self._flow, self._request.upstream)
             await self._flow.plan.pages.put(
-                "page", name, caller.digest, Item(value, time.time() + PAGES_KEPT_FOR, caller.agent)
+                "page", name, reader, Item(value, time.time() + PAGES_KEPT_FOR, caller.agent)
             )
             return name
         return None

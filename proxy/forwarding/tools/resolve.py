@@ -12,6 +12,7 @@ from proxy.core.flow import Flow
 from proxy.core.request import StoredPage, ToolRequest
 from proxy.errors import ProxyError
 from proxy.forwarding.tools.requests import with_arguments
+from proxy.forwarding.user_credentials import reader_of
 from proxy.tools import arguments
 from proxy.tools.catalog import Tool
 from proxy.tools.snapshot import Snapshot, unpack_result
@@ -60,7 +61,7 @@ def check_built_in(flow: Flow, tool: Tool, given: JsonObject) -> None:
 async def _for_a_stored_page(flow: Flow, request: ToolRequest) -> ToolRequest:
     """Returns the request with the arguments and the result of the call whose next page it asks for."""
     tool, token = request.tool, _PAGE_TOKEN.fullmatch(str(request.page_token))
-    item = token and await flow.plan.pages.get("page", token[1], flow.caller.digest)
+    item = token and await flow.plan.pages.get("page", token[1], await reader_of(flow, request.upstream))
     packed, _, result = item.value.partition(b"\n") if item else (b"", b"", b"")
     if not token or not packed or (snapshot := Snapshot.unpack(packed)).tool != tool.key:
         is_harmless = tool.is_idempotent or not tool.has_effects

@@ -10,6 +10,8 @@ from proxy.config.section import Section
 
 if TYPE_CHECKING:  # The configuration imports this module, and identity imports the configuration.
     from proxy.identity.caller import ClientContext, User
+    from proxy.upstream.auth.oauth.token import Token
+    from proxy.upstream.auth.source import Services, TokenSource
 
 
 class Caller(Protocol):
@@ -37,14 +39,17 @@ class OutgoingRequest:
     headers: CIMultiDict[str]
     body: bytes
     """The whole body. It is empty for a streamed upload, which a type with `needs_body` never gets."""
+    token: "Token | None" = None
+    """The OAuth token that the request carries. If one is set beforehand, that one is sent."""
 
 
 class Auth(Section):
     """An upstream's `auth` section, and the behaviour that it configures.
 
     A subclass narrows `type` to a `Literal` of its name, and gives each field a description for the
-    configuration reference. It overrides `static_headers`, `authenticate` or both. The scrubber learns its
-    `Secret` fields from `secrets`, which a type overrides if it sends a secret in another form.
+    configuration reference. It overrides `static_headers`, `authenticate` or both, or else `token_source`.
+    The scrubber learns its `Secret` fields from `secrets`, which a type overrides if it sends a secret in
+    another form.
     """
 
     type: str
@@ -53,6 +58,18 @@ class Auth(Section):
     """Whether `authenticate` reads the body, so that an upload must be read whole before it is sent."""
     is_in_the_url: ClassVar[bool] = False
     """Whether the secret is part of the URL, which a service repeats in the links of any response."""
+    uses_tokens: ClassVar[bool] = False
+    """Whether the type gets bearer tokens from an authorization server, and so overrides `token_source`."""
+    is_per_user: ClassVar[bool] = False
+    """Whether each user has a token of their own, so that nothing which it fetched may serve another."""
+
+    @property
+    def stores_tokens(self) -> bool:
+        return self.uses_tokens
+
+    def token_source(self, services: "Services") -> "TokenSource | None":
+        """Returns the source of the upstream's tokens. It is called once, when the configuration loads."""
+        return None
 
     def static_headers(self) -> Mapping[str, str]:
         """Returns the headers that every request gets. It is called once, when the configuration loads."""

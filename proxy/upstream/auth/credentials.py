@@ -6,6 +6,7 @@ from adapters.providers import PROVIDERS
 from proxy.config.schema import Config, Upstream
 from proxy.identity.agents import sidegate_key_in
 from proxy.upstream.auth.base import Auth, Caller, OutgoingRequest
+from proxy.upstream.auth.source import Services
 
 
 def agent_keys_of(config: Config) -> dict[str, str]:
@@ -16,8 +17,15 @@ def agent_keys_of(config: Config) -> dict[str, str]:
 class Credentials:
     """The credentials of one upstream. Whatever is the same for every request is worked out once."""
 
-    def __init__(self, settings: Upstream, agent_keys: Mapping[str, str]) -> None:
+    def __init__(
+        self, settings: Upstream, agent_keys: Mapping[str, str], services: Services | None = None
+    ) -> None:
+        """`services` is needed only if the upstream uses OAuth."""
         auth = settings.auth
+        assert services or not (auth and auth.uses_tokens)
+        self.tokens = auth.token_source(services) if auth and services else None
+        """The source of the upstream's OAuth tokens, if it has one."""
+        self.is_per_user = bool(auth and auth.is_per_user)
         self.needs_body = bool(auth and auth.needs_body)
         """Whether an upload must be read whole before it is sent, as a signature needs."""
         self._agent_keys = agent_keys
@@ -34,6 +42,12 @@ class Credentials:
         """Tells the authentication type of a 401 or a 403, so that it can replace a revoked credential."""
         if self._dynamic:
             self._dynamic.note_rejection(status)
+
+    async def replace_token(self, rejected: OutgoingRequest, caller: Caller | None) -> bool:
+        """Has the OAuth token of a request that got a 401 replaced. Returns whether there is a new one."""
+        if not (self.tokens and rejected.token):
+            return False
+        return (await self.tokens.token(caller, rejected.token.access)).access != rejected.token.access
 
     async def apply(
         self, request: OutgoingRequest, caller: Caller | None, callers_keys: Sequence[tuple[str, str]] = ()
@@ -60,3 +74,6 @@ class Credentials:
             headers.update(self._static_headers)
         if self._dynamic:
             await self._dynamic.authenticate(request, caller)
+        elif self.tokens:
+            request.token = token = request.token or await self.tokens.token(caller)
+            headers["Authorization"] = f"Bearer {token.access}"

@@ -53,6 +53,7 @@ CHECKED_BY_THEIR_TYPE_OR_AGAINST_A_LIST = """
     Config.guardrails Guardrail.upstream Guardrail.model Guardrail.url Guardrail.agents Guardrail.refuse
 """
 SECRETS = """
+    OAuthClientAuth.client_secret OAuthExchangeAuth.client_secret
     Admin.token Agent.key Jwt.secret State.redis State.sentinel_password Stream.redis Stream.sentinel_password
     Audit.key Audit.previous_keys Policy.token BearerAuth.token BasicAuth.password HeaderAuth.value
     HmacAuth.secret Upstream.api_key Redaction.key Webhook.secret Guardrail.secret
@@ -60,6 +61,10 @@ SECRETS = """
 """
 A_TYPO_LEAVES_THE_VALUE_MASKED = "AllowList.values AllowList.patterns"
 PROTECT_NOTHING = """
+    OAuthClientAuth.token_url OAuthExchangeAuth.token_url OAuthClientAuth.scope OAuthExchangeAuth.scope
+    OAuthClientAuth.client_id OAuthExchangeAuth.client_id OAuthClientAuth.key_id OAuthExchangeAuth.key_id
+    OAuthClientAuth.audience OAuthExchangeAuth.audience OAuthClientAuth.resource OAuthExchangeAuth.resource
+    OAuthClientAuth.parameters OAuthExchangeAuth.parameters
     BasicAuth.username Upstream.command Upstream.environment Upstream.wsdl FlowStep.model FlowStep.arguments
     FlowStep.branch FlowStep.cases FlowStep.confirm FlowStep.answer Run.instructions Run.constraints
     Publish.exchange Publish.routing_key Publish.stream Tool.description Tool.query Tool.headers Tool.body
