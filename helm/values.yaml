@@ -12,6 +12,8 @@ image:
 config:
 # Other files that the configuration refers to, by file name, such as a shadow candidate, a WSDL or a CA.
 files: {}
+# The text of the pin file that `sidegate tools pin` writes: --set-file pins=sidegate.pins.json
+pins: null
 
 policy:
   # Your Rego files, and their data.json or data.yaml, by file name:

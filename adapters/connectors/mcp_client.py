@@ -5,11 +5,13 @@ It reads whole responses and declares no capabilities, so a server cannot ask it
 
 import asyncio
 import itertools
+import os
 import re
 from collections import Counter, OrderedDict
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from adapters.connectors.cleanups import Cleanups
@@ -48,6 +50,7 @@ class _Session(NamedTuple):
 
     version: str
     session_id: str = ""
+    instructions: object = None
 
     def headers(self) -> dict[str, str]:
         named = {"Mcp-Session-Id": self.session_id} if self.session_id else {}
@@ -85,7 +88,10 @@ class McpClient:
     cache, since it evicts fairly among agents, and never a session that is in use.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, needs_handshake: bool = False, keeps_instructions: bool = False) -> None:
+        """With `needs_handshake`, the client keeps to the revisions that have one."""
+        self._keeps_instructions = keeps_instructions
+        self._needs_handshake = needs_handshake
         self._scopes: OrderedDict[str, _Scope] = OrderedDict()
         self._ids = itertools.count(1)
         self._endings = Cleanups(_DELETE_TIMEOUT)
@@ -93,6 +99,15 @@ class McpClient:
     async def list_tools(self, scope: str, post: Post, agent: str = "") -> list[JsonObject]:
         with self._using(scope, post, agent) as state:
             return await self._list(state, post)
+
+    def instructions_in(self, scope: str) -> object:
+        """Returns the instructions with which this scope's session began, if the client keeps them."""
+        state = self._scopes.get(scope)
+        return state.session.instructions if state and state.session else None
+
+    def is_sessionless(self, scope: str) -> bool:
+        state = self._scopes.get(scope)
+        return bool(state and state.session and state.session.version == _MODERN)
 
     async def call(
         self,
@@ -158,34 +173,9 @@ class McpClient:
             self._endings.start(_delete(session, post))
 
     async def _list(self, state: _Scope, post: Post) -> list[JsonObject]:
-        tools = await self._read_pages(state, post)
+        tools = await _read_pages(partial(self._request, state, post, "tools/list"))
         state.marked_schemas = _marked_schemas(tools)
         return tools
-
-    async def _read_pages(self, state: _Scope, post: Post) -> list[JsonObject]:
-        tools: list[JsonObject] = []
-        params: JsonObject = {}
-        size = 0
-        for _ in range(MAX_PAGES):
-            reply = await self._request(state, post, "tools/list", params)
-            # MCP says that an empty cursor leads on. Some servers mean the end, and refuse it or start again.
-            may_be_over = params.get("cursor") == ""
-            if may_be_over and reply.error_code == messages.INVALID_PARAMS:
-                return tools
-            page = _result_of(reply)
-            listed = page.get("tools")
-            if not isinstance(listed, list):
-                raise Broken("answered tools/list without a list of tools")
-            named = [tool for tool in listed if isinstance(tool, dict) and isinstance(tool.get("name"), str)]
-            if may_be_over and {tool["name"] for tool in named} <= {tool["name"] for tool in tools}:
-                return tools
-            tools += named
-            if len(tools) > MAX_TOOLS or (size := size + len(reply.http.body)) > MAX_LIST_BYTES:
-                raise Broken(f"lists more than {MAX_TOOLS} tools, or {MAX_LIST_BYTES} bytes of them")
-            if not isinstance(cursor := page.get("nextCursor"), str):
-                return tools
-            params = {"cursor": cursor}
-        raise Broken(f"lists its tools on more than {MAX_PAGES} pages")
 
     async def _request(
         self,
@@ -220,7 +210,8 @@ class McpClient:
     async def _session(self, state: _Scope, post: Post) -> _Session:
         async with state.handshake:
             if state.session is None:
-                state.session = await self._discover(post) or await self._initialize(post)
+                discovered = None if self._needs_handshake else await self._discover(post)
+                state.session = discovered or await self._initialize(post)
             return state.session
 
     async def _discover(self, post: Post) -> _Session | None:
@@ -233,8 +224,12 @@ class McpClient:
         if reply.http.status in _TRY_LATER:
             raise _failure(reply)
         result = reply.message.get("result")
-        versions = result.get("supportedVersions") if isinstance(result, dict) else None
-        return session if isinstance(versions, list) and _MODERN in versions else None
+        if not isinstance(result, dict) or not isinstance(versions := result.get("supportedVersions"), list):
+            return None
+        return session._replace(instructions=self._kept(result)) if _MODERN in versions else None
+
+    def _kept(self, result: JsonObject) -> object:
+        return result.get("instructions") if self._keeps_instructions else None
 
     async def _initialize(self, post: Post) -> _Session:
         offer = {
@@ -248,7 +243,9 @@ class McpClient:
         if session_id and not _SESSION_ID.fullmatch(session_id):
             raise Broken("gave a session id that is not visible ASCII")
         session = _Session(
-            version if version in messages.WITH_HANDSHAKE else messages.WITH_HANDSHAKE[0], session_id
+            version if version in messages.WITH_HANDSHAKE else messages.WITH_HANDSHAKE[0],
+            session_id,
+            self._kept(_result_of(reply)),
         )
         try:
             if version not in messages.WITH_HANDSHAKE:
@@ -280,6 +277,49 @@ class McpClient:
         return _RpcReply(response, _response_in(response, request_id))
 
 
+async def list_in_session(post: Post, meta: JsonObject | None) -> list[JsonObject]:
+    """Returns the tools that another client's session is shown. `post` adds that session's headers.
+
+    `meta` is the `_meta` of one of that client's requests, if its revision has no handshake.
+    """
+    envelope = {"_meta": {key: meta[key] for key in _ENVELOPE if key in meta}} if meta else {}
+    headers = _POSTING | (mirrors.for_request("tools/list", {}, None) if meta else {})
+
+    async def ask(params: JsonObject) -> _RpcReply:
+        request_id = os.urandom(16).hex()  # It must not be one that the client has in flight.
+        request = {"jsonrpc": "2.0", "id": request_id, "method": "tools/list", "params": params | envelope}
+        response = await post("POST", headers, dump(request))
+        return _RpcReply(response, _response_in(response, request_id))
+
+    return await _read_pages(ask)
+
+
+async def _read_pages(ask: Callable[[JsonObject], Awaitable[_RpcReply]]) -> list[JsonObject]:
+    tools: list[JsonObject] = []
+    params: JsonObject = {}
+    size = 0
+    for _ in range(MAX_PAGES):
+        reply = await ask(params)
+        # MCP says that an empty cursor leads on. Some servers mean the end, and refuse it or start again.
+        may_be_over = params.get("cursor") == ""
+        if may_be_over and reply.error_code == messages.INVALID_PARAMS:
+            return tools
+        page = _result_of(reply)
+        listed = page.get("tools")
+        if not isinstance(listed, list):
+            raise Broken("answered tools/list without a list of tools")
+        named = [tool for tool in listed if isinstance(tool, dict) and isinstance(tool.get("name"), str)]
+        if may_be_over and {tool["name"] for tool in named} <= {tool["name"] for tool in tools}:
+            return tools
+        tools += named
+        if len(tools) > MAX_TOOLS or (size := size + len(reply.http.body)) > MAX_LIST_BYTES:
+            raise Broken(f"lists more than {MAX_TOOLS} tools, or {MAX_LIST_BYTES} bytes of them")
+        if not isinstance(cursor := page.get("nextCursor"), str):
+            return tools
+        params = {"cursor": cursor}
+    raise Broken(f"lists its tools on more than {MAX_PAGES} pages")
+
+
 async def _delete(session: _Session, post: Post) -> None:
     # A courtesy that nobody waits for: servers expire their sessions, and may refuse this with 405.
     await post("DELETE", session.headers(), b"")
@@ -299,7 +339,7 @@ def _payloads(response: Result) -> Iterator[bytes]:
         yield last.data
 
 
-def _response_in(response: Result, request_id: int) -> JsonObject:
+def _response_in(response: Result, request_id: int | str) -> JsonObject:
     with suppress(Unreadable):
         for payload in _payloads(response):
             message = parse_object(payload)

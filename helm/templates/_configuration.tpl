@@ -76,6 +76,15 @@
 {{- fail "the configuration has policy.dir, so its rules would be lost; give them in policy.files or policy.configMap" -}}
 {{- end -}}
 
+{{- $pins := $config.pins | default dict -}}
+{{- if not (kindIs "invalid" $values.pins) -}}
+{{- if not (hasKey (fromJson (trimPrefix "\ufeff" $values.pins)) "upstreams") }}{{ fail "pins is not a pin file. Give the file itself, with --set-file pins=sidegate.pins.json" }}{{ end -}}
+{{- /* The file is named, so that a pod cannot start without it. */ -}}
+{{- $_ := set $all "pins" (dict "file" "sidegate.pins.json") -}}
+{{- else if and $pins.file (ne (toString $pins.enabled) "false") (not (hasKey $values.files (toString $pins.file))) -}}
+{{- fail "the configuration has pins.file, so its pins would be lost; give that file with --set-file pins=FILE" -}}
+{{- end -}}
+
 {{- $upstreams := dict -}}
 {{- range $name, $port := include "sidegate.ownPorts" $root | fromJson -}}
 {{- $_ := set $upstreams $name (dict "listen" (printf "%s:%v" $host $port)) -}}

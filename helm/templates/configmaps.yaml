@@ -1,4 +1,5 @@
 {{- $data := merge (dict "sidegate.yaml" (include "sidegate.configText" $)) $.Values.files }}
+{{- if not (kindIs "invalid" .Values.pins) }}{{ $_ := set $data "sidegate.pins.json" .Values.pins }}{{ end }}
 {{- range list "sidecar" "gateway" "console" }}
 {{- $_ := set $data (print . ".overrides.yaml") (print (include "sidegate.overrides" (list $ .)) "\n") }}
 {{- end }}

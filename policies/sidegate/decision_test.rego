@@ -50,6 +50,14 @@ test_a_refusal_names_its_part_and_says_why if {
 	}}
 }
 
+test_a_tool_with_a_pin_needs_the_pinned_definition if {
+	codes({"action": {"pin": {"state": "pinned"}}}) == set()
+	codes({"action": {"pin": {"state": "changed"}}}) == {"TOOL_DEFINITION_CHANGED"}
+	codes({"action": {"pin": {"state": "new"}, "stage": "offer"}}) == {"TOOL_NOT_PINNED"}
+	codes({"action": {"pin": {"state": "removed"}}}) == {"TOOL_NOT_LISTED"}
+	codes({"action": {"pin": {"state": "something else"}}}) == {"TOOL_NOT_PINNED"}
+}
+
 test_every_part_that_fails_is_listed if {
 	changes := {"user": {"level": "read_only"}, "agent": {"tools": []}, "context": {"labels": ["other"]}}
 

@@ -77,6 +77,8 @@ async def may_read_documents(flow: Flow, allowed: Evaluation, documents: JsonObj
 async def _decide(flow: Flow, subject: JsonObject | None, query: Query) -> Evaluation:
     plan, action, context = flow.plan if subject is None else flow.plan.latest, query.action, query.context
     engine, subject = plan.engine, subject or flow.decisions.subject
+    if action.tool and plan.definitions:
+        action = plan.definitions.with_pin(flow, action)
     if flow.hooks.policy_context:
         context = {**_context_for(flow, action), **context}
     if context:
@@ -103,6 +105,8 @@ async def _decide(flow: Flow, subject: JsonObject | None, query: Query) -> Evalu
 async def evaluate_all(flow: Flow, actions: list[Action]) -> list[Evaluation]:
     """Returns policy's own decision about each action, in one round trip and whatever the caller's mode."""
     subject = flow.decisions.subject
+    if definitions := flow.plan.definitions:
+        actions = [definitions.with_pin(flow, each) for each in actions]
     if flow.hooks.policy_context:
         documents = (
             inputs.document(inputs.with_context(subject, _context_for(flow, each)), each) for each in actions

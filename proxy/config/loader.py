@@ -18,6 +18,7 @@ from proxy.config.schema import SECRET_KEYS, Config, Upstream
 from proxy.config.section import Section
 from proxy.config.sections.audit import Audit
 from proxy.config.sections.identity import KEY_PREFIX
+from proxy.config.sections.pins import Pins
 from proxy.config.sections.server import Admin
 from proxy.config.sections.state import State
 from proxy.config.validation import audit_checks, checks, name_rules, state_checks
@@ -111,6 +112,7 @@ def load(source: Source) -> Loaded:
         config = _validate(built_ins.added_to(values, config), document, source)
     if problems := [*name_rules.blank_switches(document.blanks), *checks.errors(config)]:
         raise document.error(problems)
+    config = _with_pins(config, source, given)
     warnings = [document.describe(each) for each in (*revoked, *document.warnings, *checks.warnings(config))]
     templates = {at: text for at, text in document.templates.items() if credentials.is_credential(at)}
     names = [name for at in templates for name in document.variables.get(at, ())]
@@ -121,6 +123,19 @@ def load(source: Source) -> Loaded:
         credentials.of(config) | templates,
         list(filter(given.is_read_from_a_file, names)),
     )
+
+
+def _with_pins(config: Config, source: Source, given: Variables) -> Config:
+    """Returns the configuration with the pin file that it names, or that lies beside it."""
+    pins, path = config.pins, config.pins.path_in(source.folder)
+    if not pins.enabled or not (pins.file or any(each.kind == "mcp" for each in config.upstreams.values())):
+        return config
+    given.watch(path)
+    if not (pins.file or os.path.lexists(path)):
+        return config
+    from proxy.config import pin_file
+
+    return config.model_copy(update={"pins": pins.with_loaded(pin_file.read(path))})
 
 
 def _revoke_missing_credentials(document: Document, given: Variables) -> list[Problem]:
@@ -243,6 +258,18 @@ def admin(source: Source, *, with_token: bool) -> Admin:
 def upstream(source: Source, name: str) -> Upstream | None:
     """Returns one upstream's settings, without needing the secrets of the others."""
     return _part(source, [("upstreams", name)]).upstreams.get(name)
+
+
+def pins(source: Source) -> Pins:
+    """Returns the keys under `pins`, without reading the pin file."""
+    return _part(source, [("pins", key) for key in Pins.model_fields]).pins
+
+
+def mcp_upstreams(source: Source) -> list[str]:
+    """Returns the name of each MCP upstream, without needing any secret."""
+    given = _document(source).values.get("upstreams")
+    each_one = given.items() if isinstance(given, dict) else ()
+    return [name for name, each in each_one if isinstance(each, dict) and each.get("kind") == "mcp"]
 
 
 def state_with(source: Source, section: str, model: type[Section]) -> Config:

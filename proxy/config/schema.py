@@ -20,6 +20,7 @@ from proxy.config.section import Section, Tokens, beside_the_file, folder_of
 from proxy.config.sections.audit import Audit
 from proxy.config.sections.breaker import Breaker
 from proxy.config.sections.identity import Jwt, Level, Role, User
+from proxy.config.sections.pins import Pins
 from proxy.config.sections.policy import Mode, Policy
 from proxy.config.sections.profile import Profile
 from proxy.config.sections.routing import Failover, Route, Timeouts
@@ -285,6 +286,7 @@ class Config(Section):
     agents: dict[Name, Agent] = {}
     tools: dict[Name, Tool] = {}
     schemas: dict[SchemaName, dict[str, Any]] = {}
+    pins: Pins = Pins()
     approvals: Approvals = Approvals()
     idempotency: Idempotency = Idempotency()
     memory: Memory = Memory()

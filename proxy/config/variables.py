@@ -1,5 +1,6 @@
 """Reads the values of `${...}` from the environment, and from files such as those of a Kubernetes Secret."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -16,12 +17,17 @@ class Unusable(Exception):
 
 
 def content_or_none(path: Path) -> bytes | None:
-    """Returns the file's content, up to one byte over the limit, or None if it cannot be read."""
+    """Returns the file's content, or None if it cannot be read.
+
+    Past the limit, the file's size and time stand for the rest, so that a change there shows too.
+    """
     try:
         with path.open("rb") as file:
-            return file.read(MAX_FILE_SIZE + 1)
+            content, status = file.read(MAX_FILE_SIZE + 1), os.fstat(file.fileno())
     except (OSError, ValueError):
         return None
+    is_cut = len(content) > MAX_FILE_SIZE
+    return content + b"%d %d %d" % (status.st_ino, status.st_size, status.st_mtime_ns) if is_cut else content
 
 
 class Variables:
@@ -50,11 +56,15 @@ class Variables:
 
         Raises Unusable.
         """
-        if path not in self._files_read:
-            self._files_read[path] = content_or_none(path)
+        self.watch(path)
         if len((content := self._files_read[path]) or b"") > MAX_FILE_SIZE:
             raise Unusable(f"{path} is over 1 MiB")
         return content
+
+    def watch(self, path: Path) -> None:
+        """Has any later change of the file, or its appearance, call for a reload."""
+        if path not in self._files_read:
+            self._files_read[path] = content_or_none(path)
 
     def can_be_a_file(self, name: str) -> bool:
         return self._path_of(name) is not None

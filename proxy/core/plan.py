@@ -7,6 +7,7 @@ from functools import lru_cache
 from proxy.audit.writer import AuditWriter
 from proxy.config.sections.server import Bounds
 from proxy.core.answer_checks import Guardrails
+from proxy.core.definitions import ToolDefinitions
 from proxy.core.hooks import Hooks
 from proxy.core.host import Host
 from proxy.core.ingress import Ingress
@@ -77,6 +78,8 @@ class Plan:
     """A function that returns the configuration's warnings, given the tools that this MCP server lists."""
     is_registry_known: bool
     """Whether the store has said which tools were changed or retired. Until it has, no tool is authorized."""
+    definitions: ToolDefinitions | None = None
+    """The service that watches the tools of MCP servers, if there is such a server."""
     flows: int = 0
     """The number of requests in flight under this plan."""
     reported_hidden: set[tuple[str, str]] = field(default_factory=set)

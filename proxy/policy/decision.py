@@ -36,6 +36,7 @@ GUARDS = {
     "refuse_labels": "`refuse_labels`",
     "restrictions": "the grants of issued and delegated keys",
     "memory": "who may read memory and knowledge",
+    "pins": "the pins of MCP tools",
 }
 """The names in a decision's `enforces`, each with what an error calls that guard."""
 LABELS_UNKNOWN = "DATA_LABELS_UNKNOWN"

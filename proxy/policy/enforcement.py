@@ -32,6 +32,8 @@ def _guards_of_config(config: Config) -> Iterator[str]:
         yield "restrictions"
     if config.memory.enabled or config.knowledge.enabled:
         yield "memory"
+    if config.pins.loaded:
+        yield "pins"
 
 
 def _guards_of_call(subject: JsonObject, details: JsonObject) -> Iterator[str]:
@@ -39,3 +41,5 @@ def _guards_of_call(subject: JsonObject, details: JsonObject) -> Iterator[str]:
         yield "restrictions"
     if "memory" in details:
         yield "memory"
+    if "pin" in details:
+        yield "pins"

@@ -78,12 +78,27 @@ def _stored(file: Path) -> _Revision | None:
 def _rules(generation: Generation) -> dict[str, str]:
     scrub: Callable[[str], str] = generation.audit.scrubber.name
     stock = {} if generation.config.policy.opa else {"(stock)": policies.MODULE.read_bytes()}
-    return {
+    return _pins(generation) | {
         name: scrub(content.decode(errors="replace"))
         if name.endswith(".rego")
         else f"sha256 {hashlib.sha256(content).hexdigest()}\n"
         for name, content in (stock | generation.policy_files).items()
     }
+
+
+def _pins(generation: Generation) -> dict[str, str]:
+    """Returns a line for each accepted definition, so that a revision shows which were accepted."""
+    if (loaded := generation.config.pins.loaded) is None:
+        return {}
+    from adapters.mcp.definitions import label_of
+
+    lines = (
+        f"{generation.audit.scrubber.name(label_of(server, name))} sha256 {digest}\n"
+        for server, pinned in loaded.servers.items()
+        for name, variants in pinned.items()
+        for digest in variants
+    )
+    return {"(pins)": "".join(sorted(lines))}
 
 
 def _setting_changes(before: _Revision, now: _Revision, changed: set[str]) -> Iterator[JsonObject]:

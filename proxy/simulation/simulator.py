@@ -11,7 +11,7 @@ from proxy.config.schema import Config
 from proxy.detection.scrubber import REDACTED, Scrubber
 from proxy.errors import ProxyError
 from proxy.identity.caller import ClientContext, User
-from proxy.policy import compiler, engines, inputs
+from proxy.policy import compiler, engines, inputs, pins
 from proxy.policy.binding import binding_codes
 from proxy.policy.compiler import Files
 from proxy.policy.decision import Decision, Engine
@@ -233,6 +233,9 @@ class Simulator:
         action = Action.of_tool(tool, stage, given, original.action.get("findings", ()))
         if given is None and action.details and "memory" in original.action:
             action.details["memory"] = original.action["memory"]
+        action = pins.replayed(
+            self.config.pins, action, original.action, original.recorded.get("reasons", ())
+        )
         return Candidates([], [action]), found.lost
 
     def _subject(self, original: RecordedDecision, user: User, is_untrusted: bool | None) -> JsonObject:
@@ -269,6 +272,8 @@ class Simulator:
 
     async def evaluate(self, stage: str, subject: JsonObject, action: Action) -> Verdict:
         """Asks policy about one action. Raises ProxyError if the engine gives no decision."""
+        if action.tool and "pin" not in (action.details or {}):
+            action = pins.replayed(self.config.pins, action, {}, ())
         decision = await self.engine.decide(
             inputs.document(self.as_read(subject), action, with_arguments=self.engine.reads_arguments)
         )

@@ -1,5 +1,7 @@
 """What the chart makes of its values, without a cluster."""
 
+import json
+
 import pytest
 import yaml
 
@@ -83,6 +85,16 @@ def test_each_role_keeps_the_log_as_it_should(tmp_path):
     assert (unshipped.sinks, unshipped.retention / 86400) == ([], 180)
 
 
+def test_the_pin_file_is_mounted_and_named(tmp_path):
+    tools = [{"name": "read", "description": "读取\u200b"}]
+    text = json.dumps({"version": 1, "upstreams": {"notes": {"tools": tools}}}, ensure_ascii=False)
+    config = loaded(tmp_path, {"pins": text}).pins
+    assert (config.file, list(config.of_server("notes")["read"].values())) == (
+        tmp_path / "sidegate.pins.json",
+        tools,
+    )
+
+
 def test_an_opa_server_takes_the_place_of_the_rules(tmp_path):
     values = {"config": configuration(policy={"dir": "mine"}), "opa": {"url": "http://opa.policy:8181"}}
     policy = loaded(tmp_path, values).policy
@@ -148,6 +160,8 @@ TWO = {"upstreams": {name: {"kind": "openai"} for name in "ab"}, "agents": {"a":
     ("values", "message"),
     [
         ({"gatway": {}}, "gatway"),
+        ({"pins": "sidegate.pins.json"}, "pins is not a pin file"),
+        ({"config": configuration(pins={"file": "mine.json"})}, "its pins would be lost"),
         ({"ports": {"data": 80}}, "minimum"),
         ({"config": "sidegate.yaml"}, "not valid YAML"),
         ({"config": {"upstreams": {"a": {}}}}, "needs `upstreams` and `agents`"),

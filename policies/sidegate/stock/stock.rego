@@ -6,7 +6,7 @@ package sidegate.stock
 
 # METADATA
 # description: The guards that older stock rules lack. A sidecar that uses one refuses rules that do not name it.
-enforces := ["refuse_labels", "restrictions", "memory"]
+enforces := ["refuse_labels", "restrictions", "memory", "pins"]
 
 # METADATA
 # description: An input that this policy does not understand is refused.
@@ -174,6 +174,15 @@ deny contains _reason("action", "TOOL_DISABLED", ["'", _name, "' is disabled."])
 }
 
 # METADATA
+# description: Under a pin file, an MCP tool is shown and used only with a definition that was accepted.
+deny contains _reason("action", code, ["'", _name, "' ", why, ". ", advice]) if {
+	state := input.action.pin.state
+	state != "pinned"
+	[code, why] := object.get(_pin_faults, state, _pin_faults.new)
+	advice := "An operator can review this with `sidegate tools diff`, and accept it with `sidegate tools accept`."
+}
+
+# METADATA
 # description: A parameter that is bound to the tenant or the user needs one that can be relied on.
 deny contains _reason("user", "IDENTITY_REQUIRED", ["'", _name, "' needs a verified or trusted ", source, "."]) if {
 	some source in input.action.descriptor.bind
@@ -290,6 +299,12 @@ blocked(kind) := _reason("action", "BLOCKED_CONTENT", words) if {
 # description: The reason for refusing a kind that the upstream may not get.
 barred(kind) := _reason("action", "BARRED_CONTENT", words) if {
 	words := ["The call holds a value of the kind '", kind, "', which its upstream is barred from receiving."]
+}
+
+_pin_faults := {
+	"changed": ["TOOL_DEFINITION_CHANGED", "has changed on its server since it was pinned"],
+	"new": ["TOOL_NOT_PINNED", "is not in the pin file"],
+	"removed": ["TOOL_NOT_LISTED", "is pinned, but its server no longer lists it"],
 }
 
 _is_tainted if {

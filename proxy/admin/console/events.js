@@ -18,6 +18,11 @@ const SETTINGS = [
   ["Before", "wide", (each) => spelt(each.before, "del")],
   ["After", "wide", (each) => spelt(each.after, "ins")],
 ];
+const DEFINITION = [
+  ["Member", "", (each) => code(each.path)],
+  ["Before", "wide", (each) => spelt(each.before ?? null, "del")],
+  ["After", "wide", (each) => spelt(each.after ?? null, "ins")],
+];
 const READS = [
   ["Time", "time", (each) => when(each.time)],
   ["Who", "wide", (each) => [each.by, h("small", {}, each.tenant)]],
@@ -38,7 +43,7 @@ const READS = [
 ];
 
 export function changes({ signal }) {
-  const [area, parameters] = [h("div"), { event: "revision,registry,breaker" }];
+  const [area, parameters] = [h("div"), { event: "revision,registry,breaker,tool_definition" }];
   load(area, signal, async () => {
     const first = await get("audit/events", parameters, signal);
     if (!first.events.length)
@@ -110,6 +115,7 @@ function changeOf(record) {
     head,
     facts(about, "facts across"),
     isRevision ? differences(record) : descriptors,
+    record.differences?.length > 0 && table(DEFINITION, record.differences),
   );
 }
 

@@ -40,6 +40,15 @@ def _approval(record: JsonObject) -> Iterator[str]:
     yield " ".join(filter(None, (record["approval_id"], wording.approval(record), record.get("reason"))))
 
 
+def _tool_definition(record: JsonObject) -> Iterator[str]:
+    muted = f"; more are muted until {record['muted_until']}" if "muted_until" in record else ""
+    yield f"{record['name']} {record['step']}{muted}"
+    for each in record["differences"]:
+        yield f"{each['path']}: {each.get('before', '(not set)')} -> {each.get('after', '(not set)')}"
+    if more := record.get("more_differences"):
+        yield f"and {more} more differences"
+
+
 def _members(record: JsonObject) -> Iterator[str]:
     members = wording.own_members(record).items()
     yield ", ".join(f"{key}: {as_text(each)}" for key, each in members if each is not None)
@@ -49,4 +58,9 @@ def _setting(value: object) -> str:
     return "(not set)" if value is None else json.dumps(value, ensure_ascii=False)
 
 
-_LINES = {"revision": _revision, "shadow": _shadow, "approval": _approval}
+_LINES = {
+    "revision": _revision,
+    "shadow": _shadow,
+    "approval": _approval,
+    "tool_definition": _tool_definition,
+}

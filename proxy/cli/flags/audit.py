@@ -20,6 +20,7 @@ _FILTERS = {
 EVENTS = (
     *("revision", "shadow", "access", "approval", "registry", "breaker", "memory", "knowledge"),
     "state_lost",
+    "tool_definition",
     *("recovered", "resumed", "expired", "keyed", "call", "sending"),
 )
 

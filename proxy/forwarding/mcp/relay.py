@@ -16,6 +16,7 @@ from adapters.json_text import JsonObject
 from adapters.tools import tool_results
 from proxy.config.sections.routing import Timeouts
 from proxy.core.attempt import Attempt, ToolAttempt
+from proxy.core.definitions import Page, ToolDefinitions
 from proxy.core.feature import ResultBody
 from proxy.core.flow import Flow
 from proxy.forwarding.mcp import listing, sessions
@@ -32,7 +33,9 @@ from proxy.upstream.client import Exchange, UpstreamError
 
 _DRAIN_CHECK_INTERVAL = 0.5
 _MAX_BUFFERED = 64 * 1024
-_UNMASKED_METHODS = ("initialize", "server/discover", "tools/list")
+_PINNED_MEMBERS = frozenset({"tools", "instructions"})
+_HANDSHAKES = ("initialize", "server/discover")
+_UNMASKED_METHODS = (*_HANDSHAKES, "tools/list")
 """The methods whose results are not masked. A schema with a masked example in it might no longer be valid."""
 
 
@@ -175,8 +178,10 @@ class _Relay:
         flow, attempt, redactor = self._flow, self._attempt, self._flow.plan.redactor
         given = json_text.parse_object(data, allow_non_finite=True)
         message, result = given, json_text.object_at(given, "result")
+        if flow.plan.definitions:
+            self._watch(flow.plan.definitions, given, result)
         if result:
-            message = given | {"result": await self._filtered(result)}
+            message = given | {"result": await self._filtered(result, given.get("id") == self._message.id)}
             if isinstance(
                 task := json_text.object_at(result, "task").get("taskId") or result.get("taskId"), str
             ):
@@ -200,12 +205,38 @@ class _Relay:
             edited = flow.scrubber.without_secrets(edited)
         return None if edited == data else edited
 
-    async def _filtered(self, result: JsonObject) -> JsonObject:
-        shown = dict(result)
-        for key in [key for key in listing.LISTS if key in result and not self._call]:
+    def _watch(self, definitions: ToolDefinitions, message: JsonObject, result: JsonObject) -> None:
+        server = self._attempt.server
+        if message.get("method") == "notifications/tools/list_changed":
+            definitions.note_list_changed(server)
+        if definitions.is_pinned(server):  # Some clients would read `Tools` as the list.
+            json_text.reject_case_variants(message, frozenset({"result"}))
+            json_text.reject_case_variants({} if self._call else result, _PINNED_MEMBERS)
+
+    async def _filtered(self, result: JsonObject, is_own: bool) -> JsonObject:
+        """Returns a result without what the caller may not see. `is_own` says that it has this request's id.
+
+        A client goes by the id, so a server can answer a request for a list on the stream of a call.
+        """
+        flow, server, shown = self._flow, self._attempt.server, dict(result)
+        method = self._message.method if is_own else None
+        definitions, instructions = flow.plan.definitions, result.get("instructions")
+        is_handshake = method in _HANDSHAKES or (instructions is not None and not is_own)
+        if (
+            definitions
+            and is_handshake
+            and not await definitions.allows_instructions(flow, server, instructions)
+        ):
+            del shown["instructions"]
+        for key in [key for key in listing.LISTS if key in result and not (self._call and is_own)]:
             if not isinstance(result[key], list):
                 raise Malformed(f"its {key!r} is not a list")
-            shown[key] = await listing.filtered(self._flow, self._attempt.server.name, key, result[key])
+            if key == "tools" and definitions:
+                # Nothing says which page a resumed stream brings.
+                cursor = self._message.params.get("cursor") if method == "tools/list" else "?"
+                page = Page(cursor, result.get("nextCursor"), is_relayed=True)
+                await definitions.note_list(flow, server, result[key], page)
+            shown[key] = await listing.filtered(flow, server.name, key, result[key])
         if "cacheScope" in result:  # What one caller may see is no guide to another.
             shown["cacheScope"] = "private"
         return shown

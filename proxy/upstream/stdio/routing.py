@@ -289,7 +289,8 @@ class Session(Router):
             token = member(message, "params").get("progressToken")
             return next((s for s in open_requests if token is not None and s.progress_token == token), None)
         if "id" in message or message["method"] in (_LOG, _CANCELLED):
-            return next(open_requests, None)
+            # Sidegate may ask for a list in the client's session, and passes on nothing that comes with it.
+            return min(open_requests, key=lambda each: each.method == "tools/list", default=None)
         return None
 
 
