@@ -1,7 +1,7 @@
 """The declaration of a store: its interface, its class on each backend, and its files."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 
 class Store:
@@ -14,6 +14,13 @@ class Store:
 
     def expire(self) -> None:
         """Starts to delete what has expired, without waiting. It is called about once an hour."""
+
+    def context_of_plain(self, row: Mapping[str, Any], column: str) -> str | None:
+        """Returns the context for encrypting a value that was stored without a key, or None to leave it.
+
+        In SQLite, `row` has the row's other columns. In Redis it has only `key`, and `column` is the field.
+        """
+        return None
 
     async def close(self) -> None:
         """Finishes pending writes and releases the store's files."""

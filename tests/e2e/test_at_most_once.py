@@ -9,6 +9,7 @@ from contextlib import closing
 import pytest
 
 from tests.support import endpoints
+from tests.support.ciphertexts import revealed_file
 from tests.support.endpoints import ENDPOINTS, admin, at_once, decide, executions, in_background, pending
 from tests.support.programs import eventually, free_port
 from tests.support.upstream import Upstream
@@ -197,7 +198,7 @@ def test_an_expired_approval_is_never_sent_and_is_purged(start, upstream):
     decide(sidecar, approved)
     files = [path for path in (sidecar.folder / ".sidegate").iterdir() if path.is_file()]
     assert {stat.S_IMODE(path.stat().st_mode) for path in files} == {0o600}
-    eventually(lambda: not any(b"canary" in path.read_bytes() for path in files))
+    eventually(lambda: not any(b"canary" in revealed_file(path) for path in files))
     assert (state_of(sidecar, approved), decide(sidecar, unseen).status) == ("expired", 409)
     assert sidecar.get(f"/approvals/{approved}", ANN).reasons == ["APPROVAL_EXPIRED"]
     assert MOUNT.call(sidecar, "risky", {"word": "canary b"}, ANN).data["approval_id"] not in (

@@ -11,6 +11,7 @@ from proxy.core.caller import digest_of
 from proxy.features.approvals.store.base import Entry, Ledger
 from proxy.stores import open_storage
 from tests.support import runs
+from tests.support.ciphertexts import KEY, revealed, revealed_file
 from tests.support.endpoints import Endpoint, admin, decide, pending, someone
 from tests.support.programs import eventually
 from tests.support.redis_servers import Redis
@@ -24,11 +25,15 @@ confirm if input.context.task == "held"
 """
 
 
+def state_of(redis_url):
+    return {"redis": redis_url, "timeout": "20s", "key": redis_url and KEY}
+
+
 def configuration(url, redis_url):
     agents = runs.agent("desk") | runs.agent("reports")
     agents["desk"]["knowledge"] = {"collections": ["handbook"]}
     own = {"knowledge": {"enabled": True}, "memory": {"shared": {"desk": ["reports"]}}}
-    own |= {"state": {"redis": redis_url, "timeout": "20s"}, "policy": {"dir": "rules"}}
+    own |= {"state": state_of(redis_url), "policy": {"dir": "rules"}}
     return merged(runs.runner_configuration(url, agents), own)
 
 
@@ -48,9 +53,9 @@ def sidecar(request, shared_upstream, tmp_path_factory):
 
 def places_with(sidecar, text):
     files = {
-        each.name: each.read_bytes() for each in (sidecar.folder / ".sidegate").rglob("*") if each.is_file()
+        each.name: revealed_file(each) for each in (sidecar.folder / ".sidegate").rglob("*") if each.is_file()
     }
-    keys = {key.decode(): sidecar.redis.dump(key) or b"" for key in sidecar.redis.scan_iter()}
+    keys = {key.decode(): revealed(sidecar.redis.dump(key) or b"", KEY) for key in sidecar.redis.scan_iter()}
     return sorted(name for name, content in (files | keys).items() if text.encode() in content)
 
 
@@ -116,7 +121,7 @@ def test_a_result_that_an_earlier_release_stored_under_a_key_is_erased(sidecar):
     user, secret = someone(), word()
 
     async def store_it():
-        state = {"dir": sidecar.folder / ".sidegate", "redis": sidecar.redis_url, "timeout": "20s"}
+        state = state_of(sidecar.redis_url) | {"dir": sidecar.folder / ".sidegate"}
         stores = await open_storage(Config.model_validate({"state": state}))
         draft = Entry("keyed", digest_of("desk", "acme", user, True), "k-1", "print")
         entry, _ = await stores.get(Ledger).open(draft, expires=60, keep_for=60, rejoin=0)

@@ -6,8 +6,8 @@ stored under an idempotency key.
 """
 
 import re
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -25,13 +25,14 @@ from proxy.apps.memory.copies import (
     without_contents,
 )
 from proxy.apps.memory.store.base import Memories, Remembered, Space
-from proxy.apps.runner.store.base import Runs
+from proxy.apps.runner.store.base import Runs, Slot
 from proxy.core.caller import Caller, digest_of
 from proxy.core.context import BuildContext
 from proxy.features.approvals.approvals import Approvals
 from proxy.features.approvals.store.base import Entry
 from proxy.features.history.store.base import HistoryStore
 from proxy.identity.caller import User
+from proxy.storage.encryption.cipher import KeyUnavailable
 from proxy.storage.hash_store import HashStore
 from proxy.tools.snapshot import Snapshot, pack_result, unpack_result
 
@@ -54,6 +55,28 @@ class Erased(NamedTuple):
     runs: int
 
 
+class _Unreadable:
+    """Lets an erasure go on past what it cannot decrypt, and then fail, since that may hold a copy."""
+
+    def __init__(self) -> None:
+        self._error: KeyUnavailable | None = None
+
+    @contextmanager
+    def skipped(self) -> Iterator[None]:
+        try:
+            yield
+        except KeyUnavailable as error:
+            self._error = error
+
+    def report(self) -> None:
+        if error := self._error:
+            error.message = (
+                "The erasure is incomplete, since a stored call or run that cannot be decrypted may hold a "
+                f"copy. All else is erased. {error.message}"
+            )
+            raise error
+
+
 class Eraser:
     """Finds and erases copies, under one revision of the configuration."""
 
@@ -70,22 +93,28 @@ class Eraser:
         )
         found = [each for each in await memories.all_of(owner) if agent in (None, each.space.agent)]
         erasure = MemoryErasure(agent, erased=found, readers=self._readers(agent))
+        unreadable = _Unreadable()
         for entry_id in await self._ledger.ids_containing(_OF_MEMORY):
-            pair = await self._entry_with_snapshot(entry_id)
-            if pair and (pair[1].tenant, pair[1].user) == (tenant, user):
-                await self._erase_snapshot(erasure, *pair, by)
+            with unreadable.skipped():
+                pair = await self._entry_with_snapshot(entry_id)
+                if pair and (pair[1].tenant, pair[1].user) == (tenant, user):
+                    await self._erase_snapshot(erasure, *pair, by)
         # A ledger of the first format may hold the result of a keyed read.
         for entry_id in await self._ledger.ids_containing(b'"updated_at":', _scopes(agents, tenant, user)):
-            if (entry := await self._ledger.get(entry_id)) and entry.kind == "keyed":
-                await self._rewrite_result(entry, lambda result: None if is_memory_result(result) else result)
+            with unreadable.skipped():
+                if (entry := await self._ledger.get(entry_id)) and entry.kind == "keyed":
+                    await self._rewrite_result(
+                        entry, lambda found: None if is_memory_result(found) else found
+                    )
         values = await memories.erase(owner, agent)
         untrusted_owners = [spaces.owner_for(each, User(user, tenant)) for each in agents]
         runs = sum([await self._runs.erase(each, agent) for each in (owner, *untrusted_owners)])
-        await self._erase_from_runs(erasure, owner, [_OF_A_STEP, _OF_TURNS])
+        await self._erase_from_runs(erasure, owner, [_OF_A_STEP, _OF_TURNS], unreadable)
         # A model's stored reasoning may quote a value.
         await self._storage.get(HashStore).erase_reasoning(_scopes(erasure.readers, tenant, user))
         await self._storage.get(HistoryStore).erase(_scopes(erasure.readers, tenant, user))
         await self._storage.wipe_erased(is_command=True)
+        unreadable.report()
         return Erased(values, runs)
 
     async def after_delete(self, caller: Caller, space: Space, key: str, deleted: Remembered | None) -> None:
@@ -93,29 +122,35 @@ class Eraser:
         readers = [space.agent] if space.session else self._readers(space.agent)
         erasure = MemoryErasure(space.agent, space, key, [deleted] if deleted else [], readers)
         scopes = [caller.digest] if space.session else _scopes(readers, caller.user.tenant, caller.user.id)
+        unreadable = _Unreadable()
         for entry_id in await self._ledger.held_ids(scopes, _OF_MEMORY):
-            # A call that has yet to run will store something new, and is no copy.
-            pair = await self._entry_with_snapshot(entry_id)
-            if pair and pair[0].state not in ("pending", "ready"):
-                await self._erase_snapshot(erasure, *pair, caller.agent)
+            with unreadable.skipped():
+                # A call that has yet to run will store something new, and is no copy.
+                pair = await self._entry_with_snapshot(entry_id)
+                if pair and pair[0].state not in ("pending", "ready"):
+                    await self._erase_snapshot(erasure, *pair, caller.agent)
         needles = [
             max(_ESCAPED_IN_JSON.split(each), key=len).encode()
             for each in (key, deleted.value if deleted else key)
         ]
-        await self._erase_from_runs(erasure, spaces.owner_for(caller.agent, caller.user), needles)
+        await self._erase_from_runs(erasure, spaces.owner_for(caller.agent, caller.user), needles, unreadable)
         await self._storage.wipe_erased(is_command=False)
+        unreadable.report()
 
     async def erase_passages(self, erasure: DocumentErasure) -> None:
         """Erases the copies of removed documents' passages."""
         needle = b'"collection":' + json_text.dump(erasure.collection)
+        unreadable = _Unreadable()
         for entry_id in await self._ledger.ids_containing(needle):
-            if (entry := await self._ledger.get(entry_id)) is None:
-                continue
-            snapshot = Snapshot.unpack(entry.snapshot) if entry.snapshot else Snapshot(SEARCH, {})
-            if snapshot.tool == SEARCH:
-                await self._rewrite_result(entry, partial(erasure.from_result, snapshot.tenant))
-        await self._erase_from_runs(erasure, None, [needle])
+            with unreadable.skipped():
+                if (entry := await self._ledger.get(entry_id)) is None:
+                    continue
+                snapshot = Snapshot.unpack(entry.snapshot) if entry.snapshot else Snapshot(SEARCH, {})
+                if snapshot.tool == SEARCH:
+                    await self._rewrite_result(entry, partial(erasure.from_result, snapshot.tenant))
+        await self._erase_from_runs(erasure, None, [needle], unreadable)
         await self._storage.wipe_erased(is_command=True)
+        unreadable.report()
 
     def _readers(self, agent: str | None) -> list[str]:
         return [agent, *self._config.memory.shared.get(agent, ())] if agent else list(self._config.agents)
@@ -161,18 +196,24 @@ class Eraser:
                 )
                 await self._ledger.overwrite(entry.id, ending=ending)
 
-    async def _erase_from_runs(self, erasure: Erasure, owner: str | None, needles: list[bytes]) -> None:
+    async def _erase_from_runs(
+        self, erasure: Erasure, owner: str | None, needles: list[bytes], unreadable: _Unreadable
+    ) -> None:
         """Applies the erasure to each stored run or list of turns that contains one of these strings."""
         for slot in await self._runs.slots_containing(owner, needles):
-            while saved := await self._runs.get(slot):
-                stored = json_text.parse_own(saved.value)
-                if isinstance(stored, list):
-                    stored = erasure.from_turns(slot.agent, slot.name, stored)
-                else:
-                    erasure.from_run(slot.agent, stored)
-                value = json_text.dump(stored)
-                if value == saved.value or await self._runs.overwrite(slot, saved.version, value):
-                    break
+            with unreadable.skipped():
+                await self._erase_from_run(erasure, slot)
+
+    async def _erase_from_run(self, erasure: Erasure, slot: Slot) -> None:
+        while saved := await self._runs.get(slot):
+            stored = json_text.parse_own(saved.value)
+            if isinstance(stored, list):
+                stored = erasure.from_turns(slot.agent, slot.name, stored)
+            else:
+                erasure.from_run(slot.agent, stored)
+            value = json_text.dump(stored)
+            if value == saved.value or await self._runs.overwrite(slot, saved.version, value):
+                break
 
 
 def _scopes(agents: Sequence[str], tenant: str | None, user: str | None) -> list[str]:

@@ -26,7 +26,7 @@ def describe(catalog: Catalog, entry: Entry, signatures: Sequence[Signature] = (
         "outcome": entry.outcome,
     }
     if not entry.snapshot:
-        return shown
+        return shown | ({"unreadable": True} if entry.is_unreadable else {})
     snapshot = Snapshot.unpack(entry.snapshot)
     if snapshot.progress:
         shown["progress"] = snapshot.progress

@@ -30,6 +30,7 @@ from proxy.forwarding.tools.execute import stored_attempt, tool_handler
 from proxy.forwarding.tools.requests import callers_keys
 from proxy.forwarding.tools.results import deliver_result
 from proxy.forwarding.tools.retries import is_transient
+from proxy.storage.encryption.cipher import KeyUnavailable
 from proxy.tools.snapshot import Snapshot, pack_result, unpack_result
 
 RETRY_UNATTENDED_IN = 10.0
@@ -240,7 +241,11 @@ class Executions:
         self, flow: Flow, permit: Permit[ToolRequest], entry: Entry
     ) -> web.StreamResponse:
         note_entry(flow, entry)
-        ending = await self._ledger.ending(entry.id)
+        try:
+            ending = await self._ledger.ending(entry.id)
+        except KeyUnavailable as error:
+            error.message = f"This call has ended before, and is not sent again. {error.message}"
+            raise
         await self._ledger.note_delivered(entry.id)
         if entry.state in ("rejected", "expired"):
             raise denial_of(entry, flag_sentences(flow))

@@ -3,14 +3,10 @@
 They are kept encrypted, and only for a user with an id, since anonymous users are not one person.
 """
 
-from __future__ import annotations
-
 import base64
 import hmac
-import os
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from adapters import json_text
 from proxy.core.caller import Caller
@@ -20,16 +16,13 @@ from proxy.detection.vault import Vault
 from proxy.errors import ProxyError
 from proxy.features.redaction.detectors import Detectors
 from proxy.features.redaction.editors import filled_vault, vault_of
+from proxy.storage.encryption import aead
 from proxy.storage.hash_store import HashStore
 from proxy.storage.ownership_store import RETENTION
-
-if TYPE_CHECKING:
-    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 MAX_VALUES = 256
 """The most values that are kept for one conversation. Those that were seen last stay."""
 _LONGEST = 8192
-_NONCE = 12
 
 
 async def keep(flow: Flow, store: HashStore, stored_ids: Sequence[str]) -> None:
@@ -37,8 +30,7 @@ async def keep(flow: Flow, store: HashStore, stored_ids: Sequence[str]) -> None:
     if not (stored_ids and caller.user.id and (vault := filled_vault(flow))):
         return
     kept = [(name, *each) for name, each in vault.values.items() if len(each[0]) <= _LONGEST]
-    nonce = os.urandom(_NONCE)
-    box = nonce + _cipher(caller, vault).encrypt(nonce, json_text.dump(kept[-MAX_VALUES:]), None)
+    box = aead.encrypt(_key(caller, vault), json_text.dump(kept[-MAX_VALUES:]))
     fields = {_field(caller): base64.b64encode(box).decode()}
     with suppress(ProxyError):  # The next turn then shows placeholders, which leaks nothing.
         await store.add(
@@ -54,21 +46,17 @@ async def recall(flow: Flow, detectors: Detectors, store: HashStore, stored_ids:
         boxes = [base64.b64decode(fields[name]) for fields in found if name in fields]
     if not boxes:
         return
-    from cryptography.exceptions import InvalidTag
-
     vault = await vault_of(flow, detectors)
-    cipher, recalled = _cipher(caller, vault), {}
+    key, recalled = _key(caller, vault), {}
     for box in boxes:
-        with suppress(InvalidTag):  # The key has changed.
-            for placeholder, value, kind in json_text.parse(cipher.decrypt(box[:_NONCE], box[_NONCE:], None)):
+        if kept := aead.decrypt(key, box):  # Otherwise the key has changed.
+            for placeholder, value, kind in json_text.parse(kept):
                 vault.values[placeholder], recalled[value] = (value, kind), kind
     flow.facts.values = recalled | dict(flow.facts.values)
 
 
-def _cipher(caller: Caller, vault: Vault) -> AESGCM:
-    from cryptography.hazmat.primitives.ciphers.aead import AESGCM  # It weighs several megabytes.
-
-    return AESGCM(hmac.digest(vault.key, b"\0" + caller.digest.encode(), "sha256"))
+def _key(caller: Caller, vault: Vault) -> bytes:
+    return hmac.digest(vault.key, b"\0" + caller.digest.encode(), "sha256")
 
 
 def _field(caller: Caller) -> str:

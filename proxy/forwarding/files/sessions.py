@@ -7,23 +7,20 @@ session is encrypted with the ticket, of which only a digest is stored.
 import base64
 import hashlib
 import hmac
-import os
 import secrets
 import time
 from typing import NamedTuple
-
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from adapters import json_text
 from adapters.formats.resources import resumable
 from adapters.json_text import JsonObject
 from proxy.core.flow import Flow
 from proxy.core.route import TICKET_MARK
+from proxy.storage.encryption import aead
 from proxy.storage.resource_store import Resource
 
 VALID_FOR = 86400.0
 _BOX = "session"
-_NONCE = 12
 
 
 class Session(NamedTuple):
@@ -59,8 +56,7 @@ def path_of(flow: Flow) -> str:
 
 def sealed(ticket: str, session: Session) -> JsonObject:
     """Returns the details of the record that holds the session."""
-    nonce = os.urandom(_NONCE)
-    box = nonce + _cipher(ticket).encrypt(nonce, json_text.dump(list(session)), None)
+    box = aead.encrypt(_key(ticket), json_text.dump(list(session)))
     return {_BOX: base64.b64encode(box).decode()}
 
 
@@ -70,8 +66,9 @@ async def find(flow: Flow) -> tuple[Resource, Session] | None:
     record = (await flow.plan.resources.look_up([id_of(ticket)])).get(id_of(ticket))
     if record is None or mount is None:
         return None
-    box = base64.b64decode(record.details[_BOX])
-    session = Session(*json_text.parse(_cipher(ticket).decrypt(box[:_NONCE], box[_NONCE:], None)))
+    if (plain := aead.decrypt(_key(ticket), base64.b64decode(record.details[_BOX]))) is None:
+        return None
+    session = Session(*json_text.parse(plain))
     is_valid = session.path == f"/{mount.name}{flow.route.target.path}" and session.until > time.time()
     return (record, session) if is_valid else None
 
@@ -91,5 +88,5 @@ async def redeem_ticket(flow: Flow) -> None:
             given.api_keys.extend((name, value) for name, value in session.keys)
 
 
-def _cipher(ticket: str) -> AESGCM:
-    return AESGCM(hmac.digest(ticket.encode(errors="replace"), b"session", "sha256"))
+def _key(ticket: str) -> bytes:
+    return hmac.digest(ticket.encode(errors="replace"), b"session", "sha256")

@@ -2,10 +2,10 @@
 
 import asyncio
 import base64
-import binascii
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import TypeVar
 
 from proxy.config.sections.state import State
 from proxy.error_log import LogThrottle
@@ -15,6 +15,8 @@ from proxy.storage.encryption.envelope import Key
 from proxy.storage.spec import StateFile
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 
 class KeyUnavailable(ProxyError):
@@ -72,7 +74,7 @@ class Cipher:
     def decrypt_text(self, stored: str | bytes, context: str) -> bytes:
         try:
             return self.decrypt(base64.b64decode(stored), context)
-        except (binascii.Error, ValueError):
+        except ValueError:
             raise self._damaged() from None
 
     def encrypt_if_keyed(self, plain: bytes, context: str) -> bytes:
@@ -83,15 +85,46 @@ class Cipher:
         """Returns the value that `encrypt_if_keyed` was given, or that was stored before there was a key."""
         return self.decrypt(stored, context) if envelope.is_encrypted(stored) else stored
 
+    def stored_anew(self, stored: bytes, context: str) -> bytes:
+        """Returns a stored value as `encrypt_if_keyed` stores it now, or as it is if its key is missing."""
+        try:
+            return self.encrypt_if_keyed(self.decrypt_if_encrypted(stored, context), context)
+        except KeyUnavailable:
+            return stored
+
+    def reencrypted(self, stored: T) -> T:
+        """Returns an encrypted value, in bytes or in text, under the first key.
+
+        Anything else is returned as it is, and so is a value that cannot be decrypted or encrypted.
+        """
+        with suppress(KeyUnavailable, ValueError):
+            key_id = envelope.key_id_in(stored)
+            if key_id and key_id != (key := self._encrypting_key()).id:
+                return envelope.converted(
+                    stored, lambda raw: key.encrypt(self._opened(raw), envelope.stored_digest(raw))
+                )
+        return stored
+
+    @property
+    def key_ids(self) -> dict[str, str]:
+        """The source of each key that decrypts, by its id. The key that encrypts comes first."""
+        given = self._given_keys()
+        sources: dict[str, str] = {}
+        for number, key in enumerate(given):
+            sources.setdefault(key.id, f"state.key[{number}]" if len(given) > 1 else "state.key")
+        if (generated := self._generated_key()) and (self._settings().dir / key_file.NAME).exists():
+            sources.setdefault(generated.id, key_file.NAME)
+        return sources
+
     def _opened(self, stored: bytes) -> bytes:
-        wanted = envelope.key_id_of(stored)
+        wanted = envelope.key_id_in(stored)
         key = self._key_with_id(wanted)
         if key is None:
             self._log(
                 f"A stored value was encrypted with the key {wanted}, which this sidecar lacks. "
                 f"Add that key to `state.key`, or restore {self._settings().dir / key_file.NAME}."
             )
-            message = f"What this call needs was encrypted with the key {wanted}, which `state.key` lacks."
+            message = f"A stored value is encrypted with the key {wanted}, which `state.key` lacks."
             raise KeyUnavailable("state_key_missing", message)
         if (plain := key.decrypt(stored)) is None:
             raise self._damaged()
@@ -133,7 +166,7 @@ class Cipher:
 
     def _damaged(self) -> KeyUnavailable:
         self._log("An encrypted value in the store has been changed, or is another row's.")
-        return KeyUnavailable("state_damaged", "What this call needs has been damaged in the store.")
+        return KeyUnavailable("state_damaged", "An encrypted value has been damaged in the store.")
 
     def _log(self, message: str) -> None:
         if self._log_throttle.allows():

@@ -11,23 +11,24 @@ stored, a value can be encrypted again by code that does not know its row. The t
 base64, for a JSON document.
 """
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import hmac
-import os
-from typing import TYPE_CHECKING
+import re
+from collections.abc import Callable
+from typing import TypeVar, cast
 
-if TYPE_CHECKING:
-    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from proxy.storage.encryption import aead
 
+T = TypeVar("T")
 TEXT_MAGIC = "sgenc1AA"
 MAGIC = base64.b64decode(TEXT_MAGIC)
+HEAD = 16
+"""The length of the start of a value that names its key, in either form."""
+_TEXT_HEAD = re.compile(TEXT_MAGIC.encode() + rb"[A-Za-z0-9+/]{8}")
 _KEY_ID_END = len(MAGIC) + 4
 _HEADER_END = _KEY_ID_END + 16
-_NONCE_END = _HEADER_END + 12
-OVERHEAD = _NONCE_END + 16
+OVERHEAD = _HEADER_END + aead.OVERHEAD
 """The bytes by which an encrypted value is longer than the plain one."""
 
 
@@ -35,9 +36,26 @@ def is_encrypted(stored: bytes) -> bool:
     return stored.startswith(MAGIC)
 
 
-def key_id_of(stored: bytes) -> str:
-    """Returns the id of the key that encrypted a value."""
-    return stored[len(MAGIC) : _KEY_ID_END].hex()
+def key_id_in(stored: object) -> str:
+    """Returns the id of the key that encrypted a value in either form, or "" for any other value.
+
+    The value's first `HEAD` bytes are enough.
+    """
+    head = stored[:HEAD].encode(errors="replace") if isinstance(stored, str) else stored
+    if not isinstance(head, bytes):
+        return ""
+    if _TEXT_HEAD.match(head):
+        head = base64.b64decode(head[:HEAD])
+    return head[len(MAGIC) : _KEY_ID_END].hex() if is_encrypted(head) else ""
+
+
+def converted(stored: T, convert: Callable[[bytes], bytes]) -> T:
+    """Applies a function to the bytes of an encrypted value, and returns the result in the same form."""
+    assert isinstance(stored, str | bytes)
+    if isinstance(stored, bytes) and is_encrypted(stored):
+        return cast(T, convert(stored))
+    text = base64.b64encode(convert(base64.b64decode(stored)))
+    return cast(T, text.decode() if isinstance(stored, str) else text)
 
 
 def digest_of(context: str) -> bytes:
@@ -58,22 +76,12 @@ class Key:
 
     def encrypt(self, plain: bytes, digest: bytes) -> bytes:
         header = MAGIC + bytes.fromhex(self.id) + digest
-        nonce = os.urandom(_NONCE_END - _HEADER_END)
-        return b"".join((header, nonce, self._aead(header).encrypt(nonce, plain, header)))
+        return header + aead.encrypt(self._for_row(header), plain, header)
 
     def decrypt(self, stored: bytes) -> bytes | None:
         """Returns the plain value, or None if the stored one was changed or is another key's."""
-        from cryptography.exceptions import InvalidTag
-
-        if len(stored) < OVERHEAD:
-            return None
         header = stored[:_HEADER_END]
-        try:
-            return self._aead(header).decrypt(stored[_HEADER_END:_NONCE_END], stored[_NONCE_END:], header)
-        except InvalidTag:
-            return None
+        return aead.decrypt(self._for_row(header), stored[_HEADER_END:], header)
 
-    def _aead(self, header: bytes) -> AESGCM:
-        from cryptography.hazmat.primitives.ciphers.aead import AESGCM  # It weighs several megabytes.
-
-        return AESGCM(hmac.digest(self._secret, header, "sha256"))
+    def _for_row(self, header: bytes) -> bytes:
+        return hmac.digest(self._secret, header, "sha256")

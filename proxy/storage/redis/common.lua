@@ -16,7 +16,7 @@ end
 local clock = call("TIME")
 local precise_now = clock[1] * 1000 + clock[2] / 1000
 local now = math.floor(precise_now)
-local DAY = 86400000
+local DAY, LARGE_REPLY = 86400000, 1048576
 local missing, surplus, declared_keys = {}, {}, nil
 
 local function name_of(key)
@@ -93,15 +93,20 @@ function operations.scan(pattern, cursor)
   return { page[1], names }
 end
 
--- Whether a field of the hash has any of the marks in it.
-local function contains(key, field, marks)
-  local value = call("HGET", key, field)
-  for _, mark in ipairs(value and marks or {}) do
-    if value:find(mark, 1, true) then
-      return true
+-- Returns what `read` gives for each key from KEYS[first] on, which is a list of strings and false. It stops once
+-- the reply is large, so that no command takes long, and the caller asks again for the keys that are left.
+local function first_rows(first, read)
+  local rows, size = {}, 0
+  for i = first, #KEYS do
+    table.insert(rows, read(KEYS[i]))
+    for _, value in ipairs(rows[#rows]) do
+      size = size + (value and #value or 0)
+    end
+    if size > LARGE_REPLY then
+      break
     end
   end
-  return false
+  return rows
 end
 
 -- Whether Redis lacks a write that the sidecar has seen confirmed.

@@ -11,7 +11,7 @@ from proxy.storage.redis.moving.mover import (
     lifetime_until,
 )
 from proxy.storage.redis.scripts import Command, Script, lua_of
-from proxy.storage.ttl_store import Item
+from proxy.storage.ttl_store import KINDS_OF_CALLS, Item, context_of
 from proxy.storage.ttl_store.redis import SCRIPT, item_keys, mark_keys, put_arguments
 
 _SCRIPT = Script(*SCRIPT.files, lua_of(__file__))
@@ -29,10 +29,21 @@ class TtlMover(FileMover):
             await transfer.send_all(map(_mark_command, marks))
         while transfer.is_last and (rows := await transfer.fetch(_TAKE)):
             await transfer.send_all(
-                _item_command(kind, name, scope, Item(value, expires_at, *agent))
+                _item_command(
+                    kind, name, scope, Item(self._stored_anew(kind, name, value), expires_at, *agent)
+                )
                 for kind, name, scope, expires_at, value, *agent in rows
                 if expires_at > time.time()
             )
+
+    def _stored_anew(self, kind: str, name: str, value: bytes) -> bytes:
+        """Returns an item's value as the fleet stores it, since the fleet lacks a generated key."""
+        cipher, context = self.storage.cipher, context_of(kind, name)
+        return (
+            cipher.stored_anew(value, context)
+            if context and kind in KINDS_OF_CALLS
+            else cipher.reencrypted(value)
+        )
 
 
 def _mark_command(row: Row) -> Command:

@@ -1,6 +1,7 @@
 """The TTL store in Redis. Times are sent as lifetimes, so a sidecar's own clock may be wrong."""
 
 import time
+from collections.abc import Mapping
 from typing import Any
 
 from proxy.storage import ttl_store
@@ -19,11 +20,16 @@ _REFUSED_OVER_SHARE = ("page", "cache")
 
 class RedisTtlStore(TtlStore):
     def __init__(self, storage: RedisStorage) -> None:
+        super().__init__(storage.cipher)
         self._connection = storage.connection
         self._shares = storage.shares
         self._writing: set[int] = set()
 
-    async def put(self, kind: str, name: str, scope: str, item: Item) -> None:
+    def context_of_plain(self, row: Mapping[str, Any], column: str) -> str | None:
+        _, kind, name = row["key"].split(":", 2)
+        return ttl_store.context_of(kind, name) if kind in ttl_store.KINDS_OF_CALLS else None
+
+    async def _put_stored(self, kind: str, name: str, scope: str, item: Item) -> None:
         if kind in _REFUSED_OVER_SHARE:
             self._shares.require_room(item.agent)
         self._shares.note(item.agent, KEY_OVERHEAD + len(item.value), item.expires_at - time.time())
@@ -41,13 +47,13 @@ class RedisTtlStore(TtlStore):
             self._shares.note(agent, KEY_OVERHEAD, seconds)
         return Count(value, time.time() + lifetime / 1000)
 
-    async def get(self, kind: str, name: str, scope: str) -> Item | None:
+    async def _get_stored(self, kind: str, name: str, scope: str) -> Item | None:
         found = await self._connection.run(SCRIPT, "get", scope, keys=item_keys(kind, name))
         return _item(found) if found else None
 
-    async def take(self, kind: str, name: str, scope: str) -> Item | None:
+    async def _take_stored(self, kind: str, name: str, scope: str) -> Item | None:
         async def put_back(found: Any) -> None:
-            await self.put(kind, name, scope, _item(found))
+            await self._put_stored(kind, name, scope, _item(found))
 
         found = await self._connection.run(
             SCRIPT, "take", f"{kind}:{name}", scope, keys=item_keys(kind, name), undo=put_back

@@ -1,7 +1,9 @@
 """The TTL store in `shelf.db`."""
 
 import time
+from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 from proxy.storage import ttl_store
 from proxy.storage.sqlite.backend import SqliteStorage, SqliteStore
@@ -30,6 +32,7 @@ _INCREMENT = (
 
 class SqliteTtlStore(SqliteStore, TtlStore):
     def __init__(self, storage: SqliteStorage) -> None:
+        super().__init__(storage.cipher)
         self.database = Database(
             storage.folder / "shelf.db",
             _SCHEMA,
@@ -42,7 +45,11 @@ class SqliteTtlStore(SqliteStore, TtlStore):
         self._writing: set[int] = set()
         """The writes that are running in this process, which stay marked however long they take."""
 
-    async def put(self, kind: str, name: str, scope: str, item: Item) -> None:
+    def context_of_plain(self, row: Mapping[str, Any], column: str) -> str | None:
+        kind, name = row["kind"], row["id"]
+        return ttl_store.context_of(kind, name) if kind in ttl_store.KINDS_OF_CALLS else None
+
+    async def _put_stored(self, kind: str, name: str, scope: str, item: Item) -> None:
         await self.database.change_in_thread(lambda: self._put(kind, name, scope, item))
 
     def _put(self, kind: str, name: str, scope: str, item: Item) -> None:
@@ -57,11 +64,11 @@ class SqliteTtlStore(SqliteStore, TtlStore):
         self._run("REPLACE INTO things VALUES (?, ?, ?, ?, ?, ?)", *row)
         self._bytes.add(item.agent, _ROW_OVERHEAD + len(item.value))
 
-    async def get(self, kind: str, name: str, scope: str) -> Item | None:
+    async def _get_stored(self, kind: str, name: str, scope: str) -> Item | None:
         query = "SELECT value, expires_at, agent FROM things WHERE {}"
         return await self.database.in_thread(lambda: self._one(query, kind, name, scope))
 
-    async def take(self, kind: str, name: str, scope: str) -> Item | None:
+    async def _take_stored(self, kind: str, name: str, scope: str) -> Item | None:
         statement = "DELETE FROM things WHERE {} RETURNING value, expires_at, agent"
         return await self.database.change_in_thread(
             lambda: self._one(statement, kind, name, scope), undo=partial(self._put, kind, name, scope)

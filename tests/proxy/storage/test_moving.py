@@ -23,6 +23,7 @@ from proxy.stores import open_storage
 from tests.fixtures import world
 from tests.fixtures.world import IDA
 from tests.support import redis_servers, runs
+from tests.support.ciphertexts import revealed_file
 from tests.support.endpoints import decide
 from tests.support.programs import eventually
 from tests.support.stores import DAY, bill_of, quota, settled, soon
@@ -170,7 +171,7 @@ async def test_files_that_an_earlier_move_left_stay_out(server, opened, moved, t
     assert (await fleet.get(Memories).all_of("ida"), "are not moved" in caplog.text) == ([], True)
 
     def copies():
-        stored = b"".join(each.read_bytes() for each in tmp_path.glob("*.db*"))
+        stored = b"".join(map(revealed_file, [*tmp_path.glob("*.db*")]))
         return [each in stored for each in (tmp_path.name.encode(), b"steps")]
 
     assert copies() == [True, True]

@@ -7,5 +7,10 @@ STORE = StoreSpec(
     Runs,
     sqlite="proxy.apps.runner.store.sqlite:SqliteRuns",
     redis="proxy.apps.runner.store.redis:RedisRuns",
-    files=[StateFile("runs.db", "runs", mover="proxy.apps.runner.store.moving:RunMover")],
+    files=[
+        StateFile(
+            "runs.db", "runs", mover="proxy.apps.runner.store.moving:RunMover", encrypted=["runs.value"]
+        )
+    ],
+    encrypted_keys=["runs:*:*"],
 )

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
+from proxy.storage.encryption.cipher import Cipher, KeyUnavailable
 from proxy.storage.spec import Store
 
 
@@ -13,6 +14,11 @@ class Slot(NamedTuple):
     """The digest of the tenant and the user, as in the memory store."""
     agent: str
     name: str
+
+    @property
+    def context(self) -> str:
+        """The context under which the slot's value is encrypted."""
+        return f"run {self.owner} {self.agent} {self.name}"
 
 
 class Saved(NamedTuple):
@@ -25,8 +31,22 @@ class Saved(NamedTuple):
 class Runs(Store, ABC):
     """Versioned values by slot.
 
-    A write must name the version that it replaces, so two sidecars cannot both win.
+    A write must name the version that it replaces, so two sidecars cannot both win. A run holds the arguments
+    and the results of its calls, so it is stored encrypted.
     """
+
+    def __init__(self, cipher: Cipher) -> None:
+        self._cipher = cipher
+
+    def _saved(self, slot: Slot, version: int, stored: bytes) -> Saved:
+        return Saved(version, self._cipher.decrypt_if_encrypted(stored, slot.context))
+
+    def _may_hold(self, slot: Slot, stored: bytes, marks: list[bytes]) -> bool:
+        try:
+            value = self._cipher.decrypt_if_encrypted(stored, slot.context)
+        except KeyUnavailable:
+            return True
+        return any(mark in value for mark in marks)
 
     @abstractmethod
     async def get(self, slot: Slot) -> Saved | None: ...
@@ -47,7 +67,7 @@ class Runs(Store, ABC):
 
     @abstractmethod
     async def slots_containing(self, owner: str | None, marks: list[bytes]) -> list[Slot]:
-        """Returns the slots of one owner, or of all, whose value has any of the marks."""
+        """Returns the slots of one owner, or of all, whose value has a mark or cannot be decrypted."""
 
     @abstractmethod
     async def overwrite(self, slot: Slot, version: int, value: bytes) -> bool:

@@ -7,6 +7,7 @@ import orjson
 
 from proxy.apps.runner.store.base import Slot
 from proxy.apps.runner.store.redis import SCRIPT, keys_of, name_of
+from proxy.storage.encryption.cipher import KeyUnavailable
 from proxy.storage.redis import erasures
 from proxy.storage.redis.backend import RedisStorage
 from proxy.storage.redis.connection import milliseconds
@@ -24,7 +25,7 @@ _SCRIPT = Script(erasures.LUA, *SCRIPT.files, lua_of(__file__))
 class RunMover(FileMover):
     """Adds each run that Redis lacks, unless it may hold something that has been erased there."""
 
-    erase_statement = "DELETE FROM runs WHERE was_erased(owner, value)"
+    erase_statement = "DELETE FROM runs WHERE was_erased(owner, agent, name, value)"
 
     def __init__(self, storage: RedisStorage, path: Path) -> None:
         super().__init__(storage, path)
@@ -32,8 +33,12 @@ class RunMover(FileMover):
         """The version of each run that was copied while calls in flight could still change it."""
 
     def erasure_digests(self, *columns: Any) -> list[str]:
-        owner, value = columns
-        return [erasures.of_owner(owner), *([erasures.BY_ANY_COMMAND] if b'"collection":' in value else [])]
+        slot, stored = Slot(*columns[:3]), columns[3]
+        try:
+            has_passages = b'"collection":' in self.storage.cipher.decrypt_if_encrypted(stored, slot.context)
+        except KeyUnavailable:  # It may hold anything.
+            has_passages = True
+        return [erasures.of_owner(slot.owner), *([erasures.BY_ANY_COMMAND] if has_passages else [])]
 
     async def copy(self, transfer: Transfer) -> None:
         async for rows in transfer.pages("SELECT * FROM runs WHERE expires_at > ?1"):
@@ -44,12 +49,12 @@ class RunMover(FileMover):
 
     def _adopt_command(self, slot: Slot, row: Row) -> Command:
         name, lifetime = name_of(slot), milliseconds(lifetime_until(row["expires_at"]))
-        digests = orjson.dumps(self.erasure_digests(slot.owner, row["value"]))
+        digests = orjson.dumps(self.erasure_digests(*slot, row["value"]))
         arguments = (
             "adopt_run",
             name,
             self._copied.get(slot, 0),
-            row["value"],
+            self.storage.cipher.stored_anew(row["value"], slot.context),
             lifetime,
             row["version"],
             digests,

@@ -38,15 +38,11 @@ function operations.erase(...)
   return count
 end
 
--- KEYS: any number of runs. Returns the positions of those that have a mark.
-function operations.containing(...)
-  local found = {}
-  for i, each in ipairs(KEYS) do
-    if contains(each, "value", { ... }) then
-      table.insert(found, i)
-    end
-  end
-  return found
+-- KEYS: any number of runs.
+function operations.values()
+  return first_rows(1, function(each)
+    return call("HMGET", each, "value")
+  end)
 end
 
 function operations.overwrite(version, value)

@@ -1,5 +1,8 @@
 """The runs in Redis."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import orjson
 
 from proxy.apps.runner.store.base import Runs, Saved, Slot
@@ -16,15 +19,20 @@ _SEARCHED_AT_ONCE = 20
 
 class RedisRuns(Runs):
     def __init__(self, storage: RedisStorage) -> None:
+        super().__init__(storage.cipher)
         self._connection = storage.connection
         self._shares = storage.shares
 
+    def context_of_plain(self, row: Mapping[str, Any], column: str) -> str:
+        return _slot_of(row["key"]).context
+
     async def get(self, slot: Slot) -> Saved | None:
         found = await self._connection.run(SCRIPT, "get", keys=keys_of(slot.owner, name_of(slot)))
-        return Saved(int(found[0]), found[1]) if found else None
+        return self._saved(slot, int(found[0]), found[1]) if found else None
 
     async def save(self, slot: Slot, after: int, value: bytes, lifetime: float) -> bool:
         name, lasts = name_of(slot), milliseconds(lifetime) or 1
+        value = self._cipher.encrypt_if_keyed(value, slot.context)
         if not after:
             self._shares.require_room(slot.agent)
         saved = await self._connection.run(
@@ -50,15 +58,17 @@ class RedisRuns(Runs):
         else:
             names = await self._connection.run(SCRIPT, "names", keys=keys_of(owner))
             keys = keys_of(owner, *(each.decode() for each in names))[1:]
-        found = []
-        for start in range(0, len(keys), _SEARCHED_AT_ONCE):
-            batch = keys[start : start + _SEARCHED_AT_ONCE]
-            for position in await self._connection.run(SCRIPT, "containing", *marks, keys=batch):
-                _, its_owner, name = batch[position - 1].split(":", 2)
-                found.append(Slot(its_owner, *orjson.loads(name)))
+        found, start = [], 0
+        while batch := keys[start : start + _SEARCHED_AT_ONCE]:
+            rows = await self._connection.run(SCRIPT, "values", keys=batch)
+            start += len(rows)
+            for slot, (stored,) in zip(map(_slot_of, batch), rows, strict=False):
+                if stored and self._may_hold(slot, stored, marks):
+                    found.append(slot)
         return found
 
     async def overwrite(self, slot: Slot, version: int, value: bytes) -> bool:
+        value = self._cipher.encrypt_if_keyed(value, slot.context)
         return bool(
             await self._connection.run(
                 SCRIPT, "overwrite", version, value, keys=keys_of(slot.owner, name_of(slot))
@@ -68,6 +78,11 @@ class RedisRuns(Runs):
 
 def name_of(slot: Slot) -> str:
     return orjson.dumps([slot.agent, slot.name]).decode()
+
+
+def _slot_of(key: str) -> Slot:
+    _, owner, name = key.split(":", 2)
+    return Slot(owner, *orjson.loads(name))
 
 
 def keys_of(owner: str, *names: str) -> list[str]:

@@ -2,7 +2,9 @@
 
 import sys
 import time
+from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 from proxy.apps.runner.store.base import Runs, Saved, Slot
 from proxy.errors import ProxyError
@@ -27,16 +29,22 @@ class SqliteRuns(SqliteStore, Runs):
     is_erasable = True
 
     def __init__(self, storage: SqliteStorage) -> None:
+        super().__init__(storage.cipher)
         self.database = Database(
             storage.folder / "runs.db", _SCHEMA, FORMAT_VERSION, "its runs", is_durable=True
         )
         self._bytes = BytesByAgent(self.database, "runs", "256 + length(value)")
 
+    def context_of_plain(self, row: Mapping[str, Any], column: str) -> str:
+        return Slot(row["owner"], row["agent"], row["name"]).context
+
     async def get(self, slot: Slot) -> Saved | None:
         rows = await self.database.run_in_thread(f"SELECT version, value {_IN_SLOT}", time.time(), *slot)
-        return Saved(*rows[0]) if rows else None
+        return self._saved(slot, *rows[0]) if rows else None
 
     async def save(self, slot: Slot, after: int, value: bytes, lifetime: float) -> bool:
+        await self._cipher.prepare()
+        value = self._cipher.encrypt_if_keyed(value, slot.context)
         has_room = partial(self._bytes.has_room, slot.agent, len(value), MAX_BYTES)
         if not after and not await self.database.in_thread(has_room):
             raise ProxyError("STATE_UNAVAILABLE", "The store of runs is full.")
@@ -55,17 +63,19 @@ class SqliteRuns(SqliteStore, Runs):
         return count
 
     async def slots_containing(self, owner: str | None, marks: list[bytes]) -> list[Slot]:
-        has_mark = " OR ".join(["instr(value, ?)"] * len(marks))
         query = (
-            f"SELECT owner, agent, name, {has_mark} FROM runs WHERE (owner, agent, name) > (?, ?, ?)"
+            "SELECT owner, agent, name, value FROM runs WHERE (owner, agent, name) > (?, ?, ?)"
             " AND owner <= ? ORDER BY owner, agent, name LIMIT ?"
         )
         found, after, last_owner = list[Slot](), Slot(owner or "", "", ""), owner or chr(sys.maxunicode)
-        while self.database.exists and (
-            rows := await self.database.run_in_thread(query, *marks, *after, last_owner, _SEARCHED_AT_ONCE)
-        ):
-            found += [Slot(*row[:3]) for row in rows if row[3]]
-            after = Slot(*rows[-1][:3])
+
+        def search_page() -> list[tuple[Slot, bool]]:
+            rows = self.database.each(query, *after, last_owner, _SEARCHED_AT_ONCE)
+            return [(slot := Slot(*row[:3]), self._may_hold(slot, row[3], marks)) for row in rows]
+
+        while self.database.exists and (page := await self.database.in_thread(search_page)):
+            found += [slot for slot, has_mark in page if has_mark]
+            after = page[-1][0]
         return found
 
     async def overwrite(self, slot: Slot, version: int, value: bytes) -> bool:
@@ -73,7 +83,8 @@ class SqliteRuns(SqliteStore, Runs):
             "UPDATE runs SET value = ?, version = version + 1"
             " WHERE (owner, agent, name, version) = (?, ?, ?, ?) RETURNING 1"
         )
-        rows = await self.database.write_in_thread(statement, value, *slot, version)
+        stored = self._cipher.encrypt_if_keyed(value, slot.context)
+        rows = await self.database.write_in_thread(statement, stored, *slot, version)
         self.database.has_remnants = True
         return bool(rows)
 

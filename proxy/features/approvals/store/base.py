@@ -8,18 +8,23 @@ Those are the calls with an idempotency key, and those that wait for approval. A
 
 A ready or claimed entry is pending again if policy then needs another approver.
 Each step is one conditional write, so of any number who try it, in any process, one succeeds.
+
+Snapshots, summaries and endings are stored encrypted. To read one entry whose key is missing raises
+KeyUnavailable, so that it is never taken for a call that has not been made. A list shows it without them.
 """
 
 import asyncio
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Literal, NamedTuple
 
 from proxy.errors import ProxyError
 from proxy.features.approvals.store.approvers import Approvers
+from proxy.features.approvals.store.contents import Contents, Part
 from proxy.features.approvals.store.entry_watcher import EntryWatcher
+from proxy.storage.encryption.cipher import Cipher, KeyUnavailable
 from proxy.storage.spec import Store
 
 MAX_PENDING = 1000
@@ -69,6 +74,8 @@ class Entry(NamedTuple):
     """A short snapshot, for lists. It is given with a draft, and read back in place of `snapshot`."""
     agent: str = ""
     """The agent whose share of the ledger the entry takes. It is given with a draft, and not read back."""
+    is_unreadable: bool = False
+    """Whether the snapshot is left out because this sidecar cannot decrypt it."""
 
     @property
     def shown_state(self) -> str:
@@ -88,7 +95,8 @@ def too_many_pending() -> ProxyError:
 class Ledger(Store, ABC):
     """The entries, and the steps between their states."""
 
-    def __init__(self) -> None:
+    def __init__(self, cipher: Cipher) -> None:
+        self._contents = Contents(cipher)
         self.approvers = Approvers()
         self.watcher = EntryWatcher(self.states)
         self._changed = asyncio.Event()
@@ -122,6 +130,24 @@ class Ledger(Store, ABC):
         self._changed.set()
         self._changed = asyncio.Event()
 
+    def _decrypted(self, stored: Entry) -> Entry:
+        """Returns the entry with its snapshot decrypted. Raises KeyUnavailable."""
+        return stored._replace(snapshot=self._contents.decrypted(stored.id, "snapshot", stored.snapshot))
+
+    def _listed(self, stored: Entry) -> Entry:
+        """Returns the entry with its snapshot decrypted, or without it if that fails."""
+        try:
+            return self._decrypted(stored)
+        except KeyUnavailable:
+            return stored._replace(snapshot=b"", is_unreadable=True)
+
+    def _readable(self, stored: Iterable[Entry]) -> list[Entry]:
+        """Returns the entries that this sidecar can decrypt. The others are left to one that has the key."""
+        return [entry for entry in map(self._listed, stored) if not entry.is_unreadable]
+
+    def _encrypted(self, entry_id: str, part: Part, plain: bytes | None) -> bytes | None:
+        return plain and self._contents.encrypted(entry_id, part, plain)
+
     @abstractmethod
     async def open(
         self, draft: Entry, *, expires: float, keep_for: float, rejoin: float
@@ -136,16 +162,25 @@ class Ledger(Store, ABC):
     async def find(self, draft: Entry, *, rejoin: float) -> Entry | None:
         """Returns in brief the entry that `open` would join, and changes nothing."""
 
+    async def get(self, entry_id: str) -> Entry | None:
+        stored = await self._stored(entry_id)
+        return stored and self._decrypted(stored)
+
     @abstractmethod
-    async def get(self, entry_id: str) -> Entry | None: ...
+    async def _stored(self, entry_id: str) -> Entry | None:
+        """Returns an entry with its snapshot as it is stored."""
 
     @abstractmethod
     async def states(self, entry_ids: Sequence[str]) -> Sequence[str]:
         """Returns the state of each entry, read in one step. An entry that is gone has expired."""
 
-    @abstractmethod
     async def ending(self, entry_id: str) -> bytes | None:
         """Returns the stored result of an entry, or None if it has none."""
+        stored = await self._stored_ending(entry_id)
+        return stored and self._contents.decrypted(entry_id, "ending", stored)
+
+    @abstractmethod
+    async def _stored_ending(self, entry_id: str) -> bytes | None: ...
 
     @abstractmethod
     async def approvals(self, state: State | None, tenant: str | None = None) -> list[Entry]:
@@ -158,7 +193,6 @@ class Ledger(Store, ABC):
     async def has_sent(self, draft: Entry) -> bool:
         """Whether this caller has sent an identical call, under any key."""
 
-    @abstractmethod
     async def decide(
         self, entry_id: str, state: State, by: str, reason: str | None, *, snapshot: bytes = b""
     ) -> Entry | None:
@@ -167,12 +201,29 @@ class Ledger(Store, ABC):
         An approval can be taken back until the call is sent. With a `snapshot`, it is also too late once
         the entry has another, as it has after `reopen`.
         """
+        if not snapshot:
+            decided = await self._decide(entry_id, state, by, reason, b"")
+            return decided and self._listed(decided)
+        tried = b""
+        # A rotation of keys may change the stored form of the same snapshot between the two steps.
+        while (stored := await self._stored(entry_id)) and stored.snapshot != tried:
+            if self._decrypted(stored).snapshot != snapshot:
+                break
+            if decided := await self._decide(entry_id, state, by, reason, tried := stored.snapshot):
+                return decided._replace(snapshot=snapshot)
+        return None
+
+    @abstractmethod
+    async def _decide(
+        self, entry_id: str, state: State, by: str, reason: str | None, stored_snapshot: bytes
+    ) -> Entry | None:
+        """Decides an entry and returns it as stored. A `stored_snapshot` that is not empty must match."""
 
     @abstractmethod
     async def claim(self, entry_id: str) -> bool:
         """Marks a ready entry as running, and returns True to the one caller who may send it.
 
-        The claim is stored before anything is sent.
+        The claim is stored before anything is sent. It is refused if the result could not be encrypted.
         """
 
     @abstractmethod
@@ -227,7 +278,7 @@ class Ledger(Store, ABC):
     async def ids_containing(self, mark: bytes, scopes: list[str] | None = None) -> list[str]:
         """Returns the entries of these callers, or of all, with `mark` in their snapshot or their ending.
 
-        It goes through the whole ledger, so it is for commands.
+        One that cannot be decrypted counts. It goes through the whole ledger, so it is for commands.
         """
 
     @abstractmethod

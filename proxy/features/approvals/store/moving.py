@@ -6,7 +6,9 @@ import orjson
 
 from adapters import json_text
 from proxy.features.approvals.store import base
+from proxy.features.approvals.store.contents import PARTS, context_of
 from proxy.features.approvals.store.redis import INDEXES, SCRIPT, key_name
+from proxy.storage.encryption.cipher import KeyUnavailable
 from proxy.storage.redis import erasures
 from proxy.storage.redis.connection import milliseconds
 from proxy.storage.redis.moving.mover import (
@@ -49,11 +51,19 @@ class LedgerMover(FileMover):
     erase_statement = (
         "UPDATE entries SET snapshot = x'', summary = x'', ending = NULL,"
         " state = iif(state IN ('running', 'done', 'unknown'), 'unknown', 'expired')"
-        " WHERE was_erased(snapshot, ending)"
+        " WHERE was_erased(id, snapshot, ending)"
     )
 
     def erasure_digests(self, *columns: Any) -> list[str]:
-        return _erasure_digests(*columns)
+        entry_id, snapshot, ending = columns
+        decrypted = self.storage.cipher.decrypt_if_encrypted
+        try:
+            return _erasure_digests(
+                decrypted(snapshot, context_of(entry_id, "snapshot")),
+                decrypted(ending or b"", context_of(entry_id, "ending")),
+            )
+        except KeyUnavailable:  # It may hold anything.
+            return [erasures.BY_ANY_COMMAND, erasures.BY_ANY_CALL]
 
     def announce(self) -> None:
         """Keeps calls in flight from sending what a retry could send again through Redis."""
@@ -72,7 +82,8 @@ class LedgerMover(FileMover):
             f" (expires_at <= ?1 OR {unsent}))"
         )
         async for rows in transfer.pages(query):
-            for row, claimed in zip(rows, await transfer.send_all(map(_adopt_command, rows)), strict=True):
+            replies = await transfer.send_all(map(self._adopt_command, rows))
+            for row, claimed in zip(rows, replies, strict=True):
                 if claimed:
                     members = orjson.loads(claimed)
                     name, lifetime = (
@@ -83,8 +94,15 @@ class LedgerMover(FileMover):
                         "claim", name, members, lifetime, row.get("agent", "")
                     )
 
+    def _adopt_command(self, row: Row) -> Command:
+        stored = {
+            part: row[part] and self.storage.cipher.stored_anew(row[part], context_of(row["id"], part))
+            for part in PARTS
+        }
+        return _adopt_command(row | stored, self.erasure_digests(row["id"], row["snapshot"], row["ending"]))
 
-def _adopt_command(row: Row) -> Command:
+
+def _adopt_command(row: Row, digests: list[str]) -> Command:
     """Returns the command that adds a row of `ledger.db`. Its reply is what to back up of a sent call."""
     scope, call, key, kind = row["scope"], row["fingerprint"], row["key"], row["kind"]
     own_keys = {
@@ -96,7 +114,6 @@ def _adopt_command(row: Row) -> Command:
     members |= {name: milliseconds(row[name]) for name in _MOVED_TIMES if row[name] is not None}
     members |= own_keys | {"shown_for": milliseconds(base.EXPIRED_SHOWN_FOR) if kind != "keyed" else 0}
     ending = [] if row["ending"] is None else [row["ending"]]
-    digests = _erasure_digests(row["snapshot"], row["ending"])
     given = json_text.dump_plain(members), int(bool(key or row["is_latest"])), orjson.dumps(digests)
     indexes = (
         key_name("held", scope),
@@ -107,9 +124,8 @@ def _adopt_command(row: Row) -> Command:
     return Command(_SCRIPT, ("adopt", *given, row["snapshot"], row["summary"], *ending), keys=keys)
 
 
-def _erasure_digests(snapshot: bytes, ending: bytes | None) -> list[str]:
+def _erasure_digests(snapshot: bytes, result: bytes) -> list[str]:
     """Returns the digests of the erasures that may have changed this entry."""
-    result = ending or b""
     is_recalled = b'"updated_at":' in result and (b'{"value":' in result or b'[{"key":' in result)
     if is_recalled or b'"tool":"memory.' in snapshot:
         return [erasures.BY_ANY_COMMAND, erasures.BY_ANY_CALL]

@@ -445,15 +445,12 @@ function operations.held_ids()
 end
 
 -- `scopes` is JSON: an object with the callers as its keys, or null for all.
-function operations.containing(mark, scopes)
-  local ids, wanted = {}, cjson.decode(scopes)
-  for i = FIRST, #KEYS do
-    local is_wanted = wanted == cjson.null or wanted[call("HGET", KEYS[i], "scope")]
-    if is_wanted and (contains(KEYS[i], "snapshot", { mark }) or contains(KEYS[i], "ending", { mark })) then
-      table.insert(ids, call("HGET", KEYS[i], "id"))
-    end
-  end
-  return ids
+function operations.contents(scopes)
+  local wanted = cjson.decode(scopes)
+  return first_rows(FIRST, function(key)
+    local is_wanted = wanted == cjson.null or wanted[call("HGET", key, "scope")]
+    return is_wanted and call("HMGET", key, "snapshot", "ending") or { false, false }
+  end)
 end
 
 -- Takes pairs of a member and its value.

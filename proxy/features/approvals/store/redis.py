@@ -1,7 +1,8 @@
 """The ledger in Redis."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import orjson
@@ -10,6 +11,7 @@ from cachetools import FIFOCache
 from adapters import json_text
 from proxy.features.approvals.store import base
 from proxy.features.approvals.store.base import Entry, Ledger, State
+from proxy.features.approvals.store.contents import PARTS, context_of
 from proxy.shares import share_of
 from proxy.storage.ids import new_id
 from proxy.storage.losses import Loss
@@ -41,13 +43,16 @@ class RedisLedger(Ledger):
     """The ledger that a fleet shares. Each change of state is one Lua command."""
 
     def __init__(self, storage: RedisStorage) -> None:
-        super().__init__()
+        super().__init__(storage.cipher)
         self._connection = storage.connection
         self._shares = storage.shares
         self._opened: FIFOCache[str, _Opened] = FIFOCache(_MAX_REMEMBERED)
         self._copy_names: dict[str, str] = {}
         """The name in the backup of each entry that this sidecar runs."""
         self._connection.on_loss.append(self._restore)
+
+    def context_of_plain(self, row: Mapping[str, Any], column: str) -> str:
+        return context_of(row["key"].removeprefix("entry:"), column)
 
     async def open(
         self, draft: Entry, *, expires: float, keep_for: float, rejoin: float
@@ -77,7 +82,9 @@ class RedisLedger(Ledger):
         given = {"members": members, "expires": milliseconds(expires), "rejoin": milliseconds(rejoin)}
         given |= {"most": base.MAX_PENDING, "most_own": base.MAX_PENDING_PER_CALLER}
         given |= {"share": share_of(base.MAX_PENDING), "only_joins": self._shares.is_over(draft.agent)}
-        arguments = json_text.dump_plain(given), draft.snapshot, draft.summary
+        snapshot = self._contents.encrypted(entry_id, "snapshot", draft.snapshot)
+        summary = self._contents.encrypted(entry_id, "summary", draft.summary)
+        arguments = json_text.dump_plain(given), snapshot, summary
         keys = [f"entry:{entry_id}", found_by, own, f"held-by:{draft.agent}", twins]
         keys += [key_name("approvals", draft.tenant)] if draft.tenant else []
         found = await self._run("open", *arguments, keys=keys)
@@ -91,16 +98,16 @@ class RedisLedger(Ledger):
             )
         self._opened[entry.id] = _Opened((found_by, own, twins), draft.agent, keep_for)
         if found[0]:
-            self._shares.note(draft.agent, 2 * KEY_OVERHEAD + len(draft.snapshot), keep_for)
-        return entry, bool(found[0])
+            self._shares.note(draft.agent, 2 * KEY_OVERHEAD + len(snapshot), keep_for)
+        return self._decrypted(entry), bool(found[0])
 
     async def find(self, draft: Entry, *, rejoin: float) -> Entry | None:
         members = {"kind": draft.kind, "key": bool(draft.key)}
         given = json_text.dump_plain({"members": members, "rejoin": milliseconds(rejoin)})
         row = await self._run("find", given, keys=[_found_by(draft)])
-        return _entry(row) if row else None
+        return self._decrypted(_entry(row)) if row else None
 
-    async def get(self, entry_id: str) -> Entry | None:
+    async def _stored(self, entry_id: str) -> Entry | None:
         row = await self._run("get", keys=[f"entry:{entry_id}"])
         return _entry(row) if row else None
 
@@ -108,7 +115,7 @@ class RedisLedger(Ledger):
         joined: bytes = await self._run("states", keys=[f"entry:{each}" for each in entry_ids])
         return joined.decode().split()
 
-    async def ending(self, entry_id: str) -> bytes | None:
+    async def _stored_ending(self, entry_id: str) -> bytes | None:
         ending: bytes | None = await self._run("ending", keys=[f"entry:{entry_id}"])
         return ending
 
@@ -121,7 +128,8 @@ class RedisLedger(Ledger):
         if tenant:  # The common index adds those that were stored without their tenant.
             entries = [each for each in entries if each.tenant in (tenant, None)]
             entries += await self._more_of_tenant(tenant, state, {each.id for each in entries})
-        return sorted(entries, key=lambda entry: entry.created_at, reverse=True)[: base.most_listed(state)]
+        entries.sort(key=lambda entry: entry.created_at, reverse=True)
+        return list(map(self._listed, entries[: base.most_listed(state)]))
 
     async def _more_of_tenant(self, tenant: str, state: State | None, known: set[str]) -> list[Entry]:
         """Returns the tenant's latest approvals that other tenants' have pushed out of a list."""
@@ -137,11 +145,11 @@ class RedisLedger(Ledger):
     async def has_sent(self, draft: Entry) -> bool:
         return bool(await self._run("has_sent", keys=[key_name("sent", draft.scope, draft.fingerprint)]))
 
-    async def decide(
-        self, entry_id: str, state: State, by: str, reason: str | None, *, snapshot: bytes = b""
+    async def _decide(
+        self, entry_id: str, state: State, by: str, reason: str | None, stored_snapshot: bytes
     ) -> Entry | None:
         row = await self._change(
-            entry_id, "decide", state, by.encode(errors="replace"), snapshot, *filter(None, [reason])
+            entry_id, "decide", state, by.encode(errors="replace"), stored_snapshot, *filter(None, [reason])
         )
         self._wake(entry_id)
         return _entry(row) if row else None
@@ -153,7 +161,8 @@ class RedisLedger(Ledger):
         return bool(claimed)
 
     async def use_up(self, entry_id: str, ending: bytes) -> bool:
-        if claimed := await self._change(entry_id, "use_up", ending):
+        stored = self._contents.encrypted(entry_id, "ending", ending)
+        if claimed := await self._change(entry_id, "use_up", stored):
             self._back_up(claimed)
         return bool(claimed)
 
@@ -191,7 +200,8 @@ class RedisLedger(Ledger):
 
     async def reopen(self, entry_id: str, snapshot: bytes, summary: bytes) -> None:
         self._forget_claim(entry_id)
-        await self._change(entry_id, "reopen", snapshot, summary)
+        stored = map(partial(self._contents.encrypted, entry_id), PARTS, (snapshot, summary))
+        await self._change(entry_id, "reopen", *stored)
         self._wake(entry_id)
 
     def _forget_claim(self, entry_id: str) -> None:
@@ -202,9 +212,9 @@ class RedisLedger(Ledger):
     async def finish(self, entry_id: str, ending: bytes | None, outcome: str, *, is_delivered: bool) -> None:
         self._running.discard(entry_id)
         self._copy_names.pop(entry_id, None)
-        given = [] if ending is None else [ending]
+        given = [] if ending is None else [self._contents.encrypted(entry_id, "ending", ending)]
         _, agent, keep_for = self._opened.get(entry_id, _Opened())
-        self._shares.note(agent, len(ending or b""), keep_for)
+        self._shares.note(agent, sum(map(len, given)), keep_for)
         keys = [*INDEXES, *self._keys_of(entry_id)]
         await asyncio.shield(
             self._connection.deliver(
@@ -222,10 +232,11 @@ class RedisLedger(Ledger):
             await self._run("renew", milliseconds(base.LEASE), len(self._running), keys=keys)
 
     async def unattended(self) -> list[Entry]:
-        return [entry for entry in await self._due("due", "unattended") if entry.id not in self._waiters]
+        due = await self._due("due", "unattended")
+        return self._readable(entry for entry in due if entry.id not in self._waiters)
 
     async def take_unannounced(self, again_in: float) -> list[Entry]:
-        return await self._due("unannounced", "take_unannounced", milliseconds(again_in))
+        return self._readable(await self._due("unannounced", "take_unannounced", milliseconds(again_in)))
 
     async def note_announced(self, entry_id: str) -> None:
         await self._change(entry_id, "note_announced")
@@ -243,15 +254,15 @@ class RedisLedger(Ledger):
         return await self._containing([f"entry:{each.decode()}" for each in ids], mark, scopes)
 
     async def _containing(self, keys: list[str], mark: bytes, scopes: list[str] | None) -> list[str]:
-        found = []
-        for start in range(0, len(keys), _SEARCHED_AT_ONCE):
-            found += await self._run(
-                "containing",
-                mark,
-                orjson.dumps(scopes and dict.fromkeys(scopes, True)),
-                keys=keys[start : start + _SEARCHED_AT_ONCE],
-            )
-        return [each.decode() for each in found]
+        found, start, wanted = [], 0, orjson.dumps(scopes and dict.fromkeys(scopes, True))
+        while batch := keys[start : start + _SEARCHED_AT_ONCE]:
+            rows = await self._run("contents", wanted, keys=batch)
+            start += len(rows)
+            for key, (snapshot, ending) in zip(batch, rows, strict=False):
+                entry_id = key.removeprefix("entry:")
+                if self._contents.may_hold(entry_id, mark, snapshot or b"", ending):
+                    found.append(entry_id)
+        return found
 
     async def overwrite(
         self,
@@ -261,10 +272,10 @@ class RedisLedger(Ledger):
         summary: bytes | None = None,
         ending: bytes | None,
     ) -> None:
-        given = {"snapshot": snapshot, "summary": summary, "ending": ending}
-        pairs: list[Argument] = [
-            each for name, value in given.items() if value is not None for each in (name, value)
-        ]
+        pairs: list[Argument] = []
+        for part, plain in zip(PARTS, (snapshot, summary, ending), strict=True):
+            if plain is not None:
+                pairs += part, self._contents.encrypted(entry_id, part, plain)
         await self._run("overwrite", *pairs, keys=[f"entry:{entry_id}"])
 
     async def _due(self, index: str, *arguments: Argument) -> list[Entry]:

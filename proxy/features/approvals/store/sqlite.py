@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import starmap
 from typing import Any
@@ -12,6 +12,7 @@ import orjson
 from proxy.errors import ProxyError
 from proxy.features.approvals.store import base
 from proxy.features.approvals.store.base import Entry, Ledger, State
+from proxy.features.approvals.store.contents import PARTS, context_of
 from proxy.shares import share_of
 from proxy.storage.ids import new_id
 from proxy.storage.sqlite.backend import SqliteStorage, SqliteStore
@@ -60,7 +61,7 @@ class SqliteLedger(SqliteStore, Ledger):
     is_erasable = is_busy = True
 
     def __init__(self, storage: SqliteStorage) -> None:
-        super().__init__()
+        super().__init__(storage.cipher)
         holds = "its record of approvals and keyed calls"
         self.database = Database(
             storage.folder / "ledger.db",
@@ -77,9 +78,14 @@ class SqliteLedger(SqliteStore, Ledger):
     def exists(self) -> bool:
         return self.database.exists
 
+    def context_of_plain(self, row: Mapping[str, Any], column: str) -> str:
+        return context_of(row["id"], column)
+
     async def open(
         self, draft: Entry, *, expires: float, keep_for: float, rejoin: float
     ) -> tuple[Entry, bool]:
+        if draft.snapshot:
+            await self._contents.prepare()
         entry, is_new = await self.database.in_thread(lambda: self._open(draft, expires, keep_for, rejoin))
         if is_new:
             self._wake(entry.id)
@@ -95,13 +101,19 @@ class SqliteLedger(SqliteStore, Ledger):
                     *(draft.scope, draft.key, draft.kind),
                 )
             found = self._select(*_joined_by(draft, rejoin))
-            return (found[0], False) if found else (self._insert(draft, expires, keep_for), True)
+            entry = found[0] if found else self._insert(draft, expires, keep_for)
+        return self._decrypted(entry), not found
 
     async def find(self, draft: Entry, *, rejoin: float) -> Entry | None:
         work = partial(self._select, *_joined_by(draft, rejoin), columns=_IN_BRIEF)
-        return next(iter(await self._look_ups.submit(work)), None) if self.exists else None
+        return next(map(self._decrypted, await self._look_ups.submit(work)), None) if self.exists else None
 
     def _insert(self, draft: Entry, expires: float, keep_for: float) -> Entry:
+        entry_id = new_id("apr")
+        draft = draft._replace(
+            snapshot=self._contents.encrypted(entry_id, "snapshot", draft.snapshot),
+            summary=self._contents.encrypted(entry_id, "summary", draft.summary),
+        )
         if not self._bytes.has_room(draft.agent, _ROW_OVERHEAD + len(draft.snapshot), MAX_BYTES):
             raise ProxyError(
                 "STATE_UNAVAILABLE", "The store of results is full; shorten idempotency.retention."
@@ -121,12 +133,12 @@ class SqliteLedger(SqliteStore, Ledger):
             " VALUES (?2, ?3, ?4, ?5, ?6, ?7, ?8,"
             " iif(?2 = 'keyed', 'ready', 'pending'), ?1, ?1 + ?9, ?10, ?1 + ?9 + ?11, ?1, ?12, ?13, ?14)"
             f" RETURNING {_COLUMNS}",
-            *(*draft[:6], new_id("apr"), expires, keep_for, base.EXPIRED_SHOWN_FOR),
+            *(*draft[:6], entry_id, expires, keep_for, base.EXPIRED_SHOWN_FOR),
             *(draft.summary, draft.agent, draft.tenant),
         )
         return Entry(*row)
 
-    async def get(self, entry_id: str) -> Entry | None:
+    async def _stored(self, entry_id: str) -> Entry | None:
         return next(iter(await self._find("id = ?2", entry_id)), None)
 
     async def states(self, entry_ids: Sequence[str]) -> Sequence[str]:
@@ -136,7 +148,7 @@ class SqliteLedger(SqliteStore, Ledger):
         )
         return [found.get(each, "expired") for each in entry_ids]
 
-    async def ending(self, entry_id: str) -> bytes | None:
+    async def _stored_ending(self, entry_id: str) -> bytes | None:
         rows = await self.database.in_thread(
             lambda: self._run("SELECT ending FROM entries WHERE id = ?2", entry_id)
         )
@@ -147,7 +159,8 @@ class SqliteLedger(SqliteStore, Ledger):
             f"kind != 'keyed' AND coalesce({_STATE} = ?2, TRUE) AND coalesce(tenant = ?3, TRUE)"
             " ORDER BY created_at DESC LIMIT ?4"
         )
-        return await self._find(condition, state, tenant, base.most_listed(state), columns=_IN_BRIEF)
+        found = await self._find(condition, state, tenant, base.most_listed(state), columns=_IN_BRIEF)
+        return await self.database.in_thread(lambda: list(map(self._listed, found))) if found else []
 
     async def count_pending(self) -> int:
         query = "SELECT count(*) FROM entries WHERE state = 'pending' AND expires_at > ?1"
@@ -157,17 +170,20 @@ class SqliteLedger(SqliteStore, Ledger):
         condition = "scope = ?2 AND fingerprint = ?3 AND state IN ('running', 'done', 'unknown') LIMIT 1"
         return bool(await self._find(condition, draft.scope, draft.fingerprint, columns=_IN_BRIEF))
 
-    async def decide(
-        self, entry_id: str, state: State, by: str, reason: str | None, *, snapshot: bytes = b""
+    async def _decide(
+        self, entry_id: str, state: State, by: str, reason: str | None, stored_snapshot: bytes
     ) -> Entry | None:
         before = "'pending', 'ready'" if state == "rejected" else "'pending'"
         changes = (
             "state = ?3, decided_by = ?4, reason = ?5, purge_at = iif(?3 = 'rejected', expires_at, purge_at)"
         )
         condition = f"{_STATE} IN ({before}) AND coalesce(snapshot = ?6, TRUE)"
-        return await self._transition(entry_id, condition, changes, state, by, reason, snapshot or None)
+        return await self._transition(
+            entry_id, condition, changes, state, by, reason, stored_snapshot or None
+        )
 
     async def claim(self, entry_id: str) -> bool:
+        await self._contents.prepare()
         self._refuse_if_being_moved()
         changes = "state = 'running', not_before = ?1 + ?3, purge_at = ?1 + keep_for"
         if is_ours := bool(await self._transition(entry_id, f"{_STATE} = 'ready'", changes, base.LEASE)):
@@ -177,7 +193,8 @@ class SqliteLedger(SqliteStore, Ledger):
     async def use_up(self, entry_id: str, ending: bytes) -> bool:
         self._refuse_if_being_moved()
         changes = "state = 'done', outcome = 'ok', ending = ?3, delivered_at = ?1, purge_at = ?1 + keep_for"
-        return bool(await self._transition(entry_id, f"{_STATE} = 'ready'", changes, ending))
+        stored = self._contents.encrypted(entry_id, "ending", ending)
+        return bool(await self._transition(entry_id, f"{_STATE} = 'ready'", changes, stored))
 
     def _refuse_if_being_moved(self) -> None:
         """Raises ProxyError during a move, since Redis would miss the claim and let a retry pass."""
@@ -199,8 +216,12 @@ class SqliteLedger(SqliteStore, Ledger):
             "state = 'pending', snapshot = ?3, summary = ?4, decided_by = NULL, reason = NULL,"
             " not_before = 0, announce_at = ?1, purge_at = expires_at + ?5"
         )
+        stored = (
+            self._encrypted(entry_id, "snapshot", snapshot),
+            self._encrypted(entry_id, "summary", summary),
+        )
         await self._transition(
-            entry_id, "state IN ('ready', 'running')", changes, snapshot, summary, base.EXPIRED_SHOWN_FOR
+            entry_id, "state IN ('ready', 'running')", changes, *stored, base.EXPIRED_SHOWN_FOR
         )
 
     async def finish(self, entry_id: str, ending: bytes | None, outcome: str, *, is_delivered: bool) -> None:
@@ -209,7 +230,8 @@ class SqliteLedger(SqliteStore, Ledger):
             "state = iif(?3 IS NULL, 'unknown', iif(?5 = 'refused', ?5, 'done')), ending = ?3, outcome = ?5,"
             " purge_at = ?1 + keep_for, delivered_at = iif(?4, ?1, NULL)"
         )
-        await self._transition(entry_id, "state = 'running'", changes, ending, is_delivered, outcome)
+        stored = self._encrypted(entry_id, "ending", ending)
+        await self._transition(entry_id, "state = 'running'", changes, stored, is_delivered, outcome)
 
     async def note_delivered(self, entry_id: str) -> None:
         await self._transition(entry_id, "delivered_at IS NULL", "delivered_at = ?1")
@@ -222,14 +244,16 @@ class SqliteLedger(SqliteStore, Ledger):
 
     async def unattended(self) -> list[Entry]:
         found = await self._find("state = 'ready' AND is_detached AND not_before <= ?1 AND expires_at > ?1")
-        return [entry for entry in found if entry.id not in self._waiters]
+        return self._readable(entry for entry in found if entry.id not in self._waiters)
 
     async def take_unannounced(self, again_in: float) -> list[Entry]:
         statement = (
             "UPDATE entries SET announce_at = ?1 + ?2"
             f" WHERE state = 'pending' AND expires_at > ?1 AND announce_at <= ?1 RETURNING {_IN_BRIEF}"
         )
-        return [Entry(*row) for row in await self.database.in_thread(lambda: self._run(statement, again_in))]
+        return self._readable(
+            starmap(Entry, await self.database.in_thread(lambda: self._run(statement, again_in)))
+        )
 
     async def note_announced(self, entry_id: str) -> None:
         await self._transition(entry_id, "TRUE", "announce_at = NULL")
@@ -249,24 +273,34 @@ class SqliteLedger(SqliteStore, Ledger):
 
     async def ids_containing(self, mark: bytes, scopes: list[str] | None = None) -> list[str]:
         query = (
-            "SELECT id, CASE WHEN ?4 = 'null' OR scope IN (SELECT value FROM json_each(?4))"
-            " THEN instr(snapshot, ?2) OR instr(ending, ?2) END"
-            " FROM entries WHERE id > ?1 ORDER BY id LIMIT ?3"
+            "SELECT id, iif(is_wanted, snapshot, x''), iif(is_wanted, ending, NULL) FROM"
+            " (SELECT *, ?3 = 'null' OR scope IN (SELECT value FROM json_each(?3)) AS is_wanted FROM entries)"
+            " WHERE id > ?1 ORDER BY id LIMIT ?2"
         )
-        values = mark, _SEARCHED_AT_ONCE, json.dumps(scopes)
         found, last = list[str](), ""
-        while self.exists and (rows := await self.database.run_in_thread(query, last, *values)):
+        while self.exists and (
+            rows := await self._search(mark, query, last, _SEARCHED_AT_ONCE, json.dumps(scopes))
+        ):
             found += [entry_id for entry_id, has_mark in rows if has_mark]
             last = rows[-1][0]
         return found
 
     async def held_ids(self, scopes: list[str], mark: bytes) -> list[str]:
         query = (
-            "SELECT id FROM entries WHERE scope IN (SELECT value FROM json_each(?))"
-            " AND kind != 'keyed' AND instr(snapshot, ?)"
+            "SELECT id, snapshot FROM entries WHERE scope IN (SELECT value FROM json_each(?))"
+            " AND kind != 'keyed'"
         )
-        rows = await self.database.run_in_thread(query, json.dumps(scopes), mark) if self.exists else []
-        return [entry_id for (entry_id,) in rows]
+        rows = await self._search(mark, query, json.dumps(scopes)) if self.exists else []
+        return [entry_id for entry_id, has_mark in rows if has_mark]
+
+    async def _search(self, mark: bytes, query: str, *values: object) -> list[tuple[str, bool]]:
+        """Returns the id of each row, and whether the stored parts that follow it may hold the mark."""
+        return await self.database.in_thread(
+            lambda: [
+                (entry_id, self._contents.may_hold(entry_id, mark, *parts))
+                for entry_id, *parts in self.database.each(query, *values)
+            ]
+        )
 
     async def overwrite(
         self,
@@ -280,7 +314,8 @@ class SqliteLedger(SqliteStore, Ledger):
             "UPDATE entries SET snapshot = coalesce(?, snapshot), summary = coalesce(?, summary),"
             " ending = coalesce(?, ending) WHERE id = ?"
         )
-        await self.database.write_in_thread(statement, snapshot, summary, ending, entry_id)
+        stored = map(partial(self._encrypted, entry_id), PARTS, (snapshot, summary, ending))
+        await self.database.write_in_thread(statement, *stored, entry_id)
         self.database.has_remnants = True
 
     async def _transition(self, entry_id: str, condition: str, changes: str, *values: object) -> Entry | None:

@@ -7,6 +7,7 @@ import pkgutil
 import sqlite3
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -35,7 +36,8 @@ class Move:
     """The move of one folder to Redis."""
 
     def __init__(self, storage: "RedisStorage", unmoved: UnmovedFiles) -> None:
-        self._connection = storage.connection
+        self._connection, self._cipher = storage.connection, storage.cipher
+        self._encrypted = {file.name for spec in storage.specs for file in spec.files if file.encrypted}
         self._unmoved, self._folder = unmoved, unmoved.folder
         self._movers: dict[Path, FileMover] = {
             path: pkgutil.resolve_name(name)(storage, path) for path, name in unmoved.movers.items()
@@ -116,7 +118,10 @@ class Move:
         is_last = not databases_using(path) and await use_file(_is_closed, path)
         if is_last or copies_used_files:
             with closing(await use_file(_connect, path)) as file:
-                await mover.copy(Transfer(file, self._execute, is_last))
+                transfer = Transfer(file, self._execute, is_last)
+                if path.name in self._encrypted:
+                    transfer = replace(transfer, convert=self._cipher.reencrypted)
+                await mover.copy(transfer)
             await self._connection.backup.flush()
         if is_last and await use_file(_delete, path):
             log.info("%s has been moved to Redis.", path)

@@ -34,6 +34,8 @@ class Transfer:
     send: Execute
     is_last: bool
     """Whether nobody else has the file open, so that it is deleted after this copy."""
+    convert: Callable[[Any], Any] = lambda value: value
+    """What `pages` applies to each value. The fleet lacks a generated key, so it encrypts values again."""
 
     async def fetch(self, statement: str, *values: object) -> list[Any]:
         return await use_file(lambda: self.file.execute(statement, values).fetchall())
@@ -43,7 +45,7 @@ class Transfer:
         cursor = await use_file(self.file.execute, query, (time.time(),))
         names = [each[0] for each in cursor.description]
         while rows := await use_file(cursor.fetchmany, size):
-            yield [dict(zip(names, row, strict=True)) for row in rows]
+            yield [dict(zip(names, map(self.convert, row), strict=True)) for row in rows]
 
     async def send_all(self, commands: Iterable[Command]) -> list[Any]:
         """Sends the commands together, and returns their replies. It raises only once all have ended."""
