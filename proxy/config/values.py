@@ -194,6 +194,12 @@ def _those_that_are_set(given: Any) -> Any:
     return [each for each in (given if isinstance(given, list) else [given]) if each is not None]
 
 
+def _joined(value: Any) -> Any:
+    if isinstance(value, list) and all(isinstance(each, str) for each in value):
+        value = " ".join(value)
+    return " ".join(value.split()) if isinstance(value, str) else value
+
+
 def _pattern(value: str) -> str:
     if not value or value.count("*") > 2:
         raise ValueError("write a name with at most two * in it, such as gpt-* or *.read_*")
@@ -282,6 +288,12 @@ RequestLineValue = Annotated[
     _written_as("Method and path", r"[A-Za-z]+ +/[^\s?#]*", ["GET /orders/{id}"]),
 ]
 Url = Annotated[str, AfterValidator(_url)]
+Scopes = Annotated[
+    str,
+    matching(r"[ !#-\[\]-~]+", "write the names of scopes in ASCII, with spaces between them"),
+    BeforeValidator(_joined, json_schema_input_type=str | list[str]),
+]
+"""Scopes with spaces between them, which may also be written as a list."""
 BaseUrl = Annotated[Url, AfterValidator(_base_url)]
 Secret = Annotated[SecretStr, BeforeValidator(_secret)]
 Pattern = Annotated[str, AfterValidator(_pattern)]

@@ -5,7 +5,11 @@ from typing import NamedTuple
 from proxy.core.caller import Caller
 from proxy.core.flow import Flow
 from proxy.core.upstream import Upstream
+from proxy.tools.snapshot import fingerprint
 from proxy.upstream.auth.source import TokenSource
+
+BEFORE_THE_ACCOUNT = " account "
+"""The separator in a reader, after which comes the account that the caller's own token names."""
 
 
 class _Presenter(NamedTuple):
@@ -56,7 +60,19 @@ def known_scope(flow: Flow, upstream: Upstream) -> str:
 
 async def reader_of(flow: Flow, upstream: Upstream | None) -> str:
     """Returns the key under which what the upstream gave is kept for this caller and credential."""
-    return flow.caller.digest + await credential_scope(flow, upstream)
+    return flow.caller.digest + await credential_scope(flow, upstream) + _own_account(flow, upstream)
+
+
+def _own_account(flow: Flow, upstream: Upstream | None) -> str:
+    """Returns a digest of whom the caller's own token for the upstream names, or "" unless it is a JWT.
+
+    The token itself changes with each refresh. Its claims are unverified here, so they only narrow who may
+    use an id that is a secret already.
+    """
+    bearer = flow.route.bearer
+    if not (upstream and bearer and "sub" in bearer.claims and upstream.settings.takes_callers_credentials):
+        return ""
+    return BEFORE_THE_ACCOUNT + fingerprint(bearer.claims.get("iss"), bearer.claims["sub"])
 
 
 async def keep_credential(flow: Flow, upstream: Upstream | None, seconds: float) -> None:

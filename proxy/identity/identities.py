@@ -50,7 +50,12 @@ class Identities:
         return await self._verifier.verify(token, urls)
 
     async def verified_user(
-        self, agent: str, token: str, tenant: str | None, key: IssuedKey | None = None, urls: Sequence[str] = ()
+        self,
+        agent: str,
+        token: str,
+        tenant: str | None,
+        key: IssuedKey | None = None,
+        urls: Sequence[str] = (),
     ) -> User:
         claims = await self.verified_claims(token, urls)
         assert self._verifier is not None

@@ -6,7 +6,7 @@ from adapters.mcp import messages
 from proxy.core.flow import Flow
 from proxy.core.route import McpMessage
 from proxy.errors import ProxyError
-from proxy.forwarding.user_credentials import reader_of
+from proxy.forwarding.user_credentials import BEFORE_THE_ACCOUNT, reader_of
 from proxy.storage.ownership_store import Ownership
 
 
@@ -29,8 +29,22 @@ async def require_own(flow: Flow, mcp: McpMessage) -> None:
             raise _no_such(kind)
         if owner not in (None, flow.caller.digest):
             raise ProxyError.denied("user", "NOT_OWNER", f"This {kind} is another caller's.")
-        if owner and found[stored_id].reader != await reader_of(flow, server):
+        if owner and not await _has_its_credential(flow, found[stored_id]):
+            if BEFORE_THE_ACCOUNT in found[stored_id].reader and _is_yet_to_sign_in(flow):
+                message = f"This {kind} was begun with a token. Send it in Authorization."
+                raise ProxyError.because("UNAUTHENTICATED", "user", "TOKEN_REQUIRED", message)
             raise _no_such(kind)  # It was begun with another credential, and a 404 makes a client start anew.
+
+
+async def _has_its_credential(flow: Flow, ownership: Ownership) -> bool:
+    """Returns whether the request has the credential that began an id. Its caller may sign in later."""
+    reader = await reader_of(flow, flow.route.upstream)
+    return ownership.reader in (reader, reader.partition(BEFORE_THE_ACCOUNT)[0])
+
+
+def _is_yet_to_sign_in(flow: Flow) -> bool:
+    server = flow.route.upstream
+    return server is not None and server.settings.takes_callers_credentials and flow.route.bearer is None
 
 
 def _no_such(kind: str) -> ProxyError:
@@ -41,8 +55,7 @@ def _no_such(kind: str) -> ProxyError:
 
 async def is_own(flow: Flow, kind: str, given: str) -> bool:
     found = await flow.plan.owners.look_up([_stored_id(flow, kind, given)], flow.caller.agent)
-    reader = await reader_of(flow, flow.route.upstream)
-    return any(each.reader == reader for each in found.values())
+    return any([await _has_its_credential(flow, each) for each in found.values()])
 
 
 async def bind(flow: Flow, kind: str, given: str) -> None:

@@ -1,13 +1,13 @@
 """The keys that `oauth_client` and `oauth_exchange` share: a client, and what it asks for."""
 
 import re
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from proxy.config.section import FilePath
-from proxy.config.values import Secret, Url, matching
+from proxy.config.values import Scopes, Secret, Url, matching
 from proxy.upstream.auth.base import Auth
 
 _ENTRA_HOSTS = re.compile(
@@ -16,12 +16,6 @@ _ENTRA_HOSTS = re.compile(
 )
 _OWN_PARAMETERS = {"grant_type", "scope", "audience", "resource", "subject_token", "assertion"}
 _OWN_PARAMETERS |= {"body", "redirect_uri", "refresh_token"}
-
-
-def _joined(value: Any) -> Any:
-    if isinstance(value, list) and all(isinstance(each, str) for each in value):
-        value = " ".join(value)
-    return " ".join(value.split()) if isinstance(value, str) else value
 
 
 def _without_credentials(url: str) -> str:
@@ -39,12 +33,6 @@ def _only_further(parameters: dict[str, str]) -> dict[str, str]:
     return parameters
 
 
-Scopes = Annotated[
-    str,
-    matching(r"[ !#-\[\]-~]+", "write the names of scopes in ASCII, with spaces between them"),
-    BeforeValidator(_joined, json_schema_input_type=str | list[str]),
-]
-"""Scopes with spaces between them, which may also be written as a list."""
 EndpointUrl = Annotated[Url, AfterValidator(_without_credentials)]
 Identifier = Annotated[str, matching(r"\S(.*\S)?", "write one line, without spaces around it")]
 
