@@ -26,6 +26,7 @@ from proxy.core.upstream import Candidate
 from proxy.errors import ProxyError
 from proxy.features.approvals.state import ApprovalState
 from proxy.features.quotas.state import QuotaState
+from proxy.identity.delegation import inherit
 from proxy.routing.servers import server_of
 
 _MAX_ERROR_LENGTH = 500
@@ -89,6 +90,17 @@ async def ask_model(host: Host, principal: Principal, endpoint: str, body: JsonO
     error_format = PROVIDERS[SUBREQUEST_KIND].error_format
     mount = replace(home, settings=settings, error_format=error_format, server=server_of(settings))
     return await send(host, Subrequest(principal, "POST", endpoint, json_text.dump(body), upstream=mount))
+
+
+async def delegate(host: Host, principal: Principal, terms: JsonObject) -> Principal:
+    """Delegates as `POST /agent/v1/delegate` does, and returns the principal of the agent in `terms`."""
+    reply = await send(host, Subrequest(principal, "POST", "/agent/v1/delegate", json_text.dump(terms)))
+    if reply.error:
+        raise reply.error
+    key = await host.plan.keys.confirmed(reply.body["id"])
+    context = replace(principal.context, key=None, issued_key=key, user=key.user, tenant=key.tenant)
+    inherit(context, key)
+    return principal._replace(agent=key.agent, context=context)
 
 
 async def send(host: Host, subrequest: Subrequest) -> Reply:

@@ -44,7 +44,9 @@ class DirectAccessIngress(ModelIngress):
         upstream = permit.request.upstream
         assert upstream is not None
         # What is sent around the sidecar would miss the guards that hold in observe mode too.
-        is_guarded = upstream.settings.barred or flow.plan.redactor.guards_prompts(flow.caller.agent)
+        is_guarded = upstream.settings.barred or any(
+            map(flow.plan.redactor.guards_prompts, flow.caller.agents)
+        )
         if is_guarded and (waived := permit.evaluation.waived) and not waived.allow:
             enforce(flow, permit.evaluation._replace(decision=waived, waived=None))
         if isinstance(permit.request, ModelRequest):

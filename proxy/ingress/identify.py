@@ -8,6 +8,7 @@ from proxy.errors import ProxyError
 from proxy.identity import client_context
 from proxy.identity.agents import sidegate_key_in, unknown_key
 from proxy.identity.caller import ClientContext, checked
+from proxy.identity.delegation import inherit
 from proxy.threads.offload import share_threads_as
 
 
@@ -31,13 +32,17 @@ async def identify_agent(flow: Flow) -> None:
                 mount.server.provider, flow.route.headers.api_keys, context.user_token
             )
         agent = _agent_of(flow, context) or await _agent_of_issued_key(flow, context)
-    flow.caller = Caller(agent, user, context, agent in identities.observed)
+    key = context.issued_key  # One enforced agent in a chain is enough to enforce the call.
+    is_observed = identities.observed.issuperset(key.chain) if key else agent in identities.observed
+    flow.caller = Caller(agent, user, context, is_observed)
     if flow.caller.is_observed:
         flow.hooks = flow.plan.observing_hooks
     if not subrequest and identities.agents[agent].baggage:
         client_context.add_baggage(context, flow.inbound.headers)
-    if context.issued_key and not subrequest:
+    if key and not subrequest:
         mask_head(flow)
+        if key.delegator:
+            inherit(context, key)
 
 
 def _agent_of(flow: Flow, context: ClientContext) -> str:
@@ -78,6 +83,8 @@ async def identify_user(flow: Flow, request: Request) -> None:
         pass  # Its principal or its batch has named the user.
     elif context.user_token:
         user = await identities.verified_user(agent, context.user_token, context.tenant, context.issued_key)
+        if (key := context.issued_key) and key.delegator:  # Another token of the same user must add nothing.
+            user, context.user_token = identities.user_of_key(key, None, None), None
     elif identities.agents[agent].require_jwt and not context.issued_key:
         raise ProxyError("UNAUTHENTICATED", f"Agent '{agent}' needs a user's JWT in X-Sidegate-User-Token.")
     else:

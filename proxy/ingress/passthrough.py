@@ -122,7 +122,7 @@ def passthrough_action(flow: Flow, upstream: Upstream, path: str, *, is_upgrade:
         )
         # An unread request would be a way around the guards that hold in observe mode too.
         if upstream.settings.barred or (
-            upstream.settings.is_provider and flow.plan.redactor.guards_prompts(flow.caller.agent)
+            upstream.settings.is_provider and any(map(flow.plan.redactor.guards_prompts, flow.caller.agents))
         ):
             raise error
         observe.refuse(flow, error)

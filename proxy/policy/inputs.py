@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Literal
 
 from adapters import json_text
@@ -18,6 +18,7 @@ from proxy.tools.catalog import Catalog, Tool
 
 MAX_TOOLS = 1024
 """The most distinct tools that one request may offer, or that its history may have used."""
+_RECENT_CHAINS = 256
 
 
 @dataclass(slots=True)
@@ -72,6 +73,7 @@ class InputBuilder:
     def __init__(self, config: Config, catalog: Catalog) -> None:
         self.agents = AgentInputs(config)
         self._redaction = {name: _redaction(config, name) for name in config.agents}
+        self._redaction_of_chain = lru_cache(_RECENT_CHAINS)(partial(_redaction, config))
         self._catalog = catalog
         refusing = {
             name: {"refuse_labels": each.refuse_labels}
@@ -121,9 +123,15 @@ class InputBuilder:
             "redaction": self._redaction[agent],
             **self._upstreams,
         }
+        if (key := stated.issued_key) and key.delegator:
+            subject["redaction"] = self.redaction_of(key.chain)
         if user.trusted and user.tenant != user.trusted_tenant:
             subject["user"]["has_untrusted_tenant"] = True
         return subject
+
+    def redaction_of(self, chain: Sequence[str]) -> JsonObject:
+        """Returns the `input.redaction` of a delegated call, which is as strict as that of each agent."""
+        return self._redaction_of_chain(*(each for each in chain if each in self._redaction))
 
     def _tools_used(self, history: History) -> list[str]:
         names = set(history.tools_used)
@@ -138,10 +146,14 @@ def _memory_named_in(arguments: JsonObject) -> JsonObject:
     return {name: each[:MAX_NAME_LENGTH] for name, each in named.items() if each and isinstance(each, str)}
 
 
-def _redaction(config: Config, agent: str) -> JsonObject:
+def _redaction(config: Config, *agents: str) -> JsonObject:
     """Returns `input.redaction`. What is not set is left out, since each decision parses the input."""
     given: JsonObject = {"to_caller": [], "tool_results": []}
-    for direction, kinds in config.redaction_of(agent).actions.items():
+    redaction, screening = config.redaction_of(agents[0]), config.screening_of(agents[0])
+    for other in agents[1:]:
+        redaction = redaction.joined(config.redaction_of(other))
+        screening = screening.joined(config.screening_of(other))
+    for direction, kinds in redaction.actions.items():
         for kind, action in kinds.items():
             if action == "mask" and direction in given:
                 given[direction].append(kind)
@@ -149,7 +161,7 @@ def _redaction(config: Config, agent: str) -> JsonObject:
                 given.setdefault("actions", []).append(
                     {"direction": direction, "kind": kind, "action": action}
                 )
-    sensitive = config.screening_of(agent).sensitive
+    sensitive = screening.sensitive
     return given if sensitive is None else given | {"sensitive": sensitive}
 
 

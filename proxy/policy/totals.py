@@ -96,8 +96,13 @@ class Totals:
         )
         self._matches = lru_cache(_CACHED)(self._find_matches)
 
-    def charges(self, agent: str, user: User, session: str | None, action: Action) -> list[Charge]:
-        """Returns a charge for each total that policy sees with this action. Raises InvalidAmount."""
+    def charges(
+        self, agent: str, user: User, session: str | None, action: Action, delegators: Sequence[str] = ()
+    ) -> list[Charge]:
+        """Returns a charge for each counter that policy sees with this action. Raises InvalidAmount.
+
+        A delegated call also counts as a call of each delegator, and once in a counter that they share.
+        """
         details, tool = action.details or {}, action.tool
         if action.stage == "offer":
             return []
@@ -106,7 +111,11 @@ class Totals:
         who = (agent, user.tenant, user.trusted_tenant, user.id)
         charges = []
         what = self._what(action, tool, session if self._tells_sessions_apart else None)
-        for name, total, counter, is_counted in self._matches(who, what):
+        matches = self._matches(who, what)
+        if delegators:
+            of_chain = [*matches, *(x for each in delegators for x in self._matches((each, *who[1:]), what))]
+            matches = list({x.counter: x for x in sorted(of_chain, key=lambda x: x.is_counted)}.values())
+        for name, total, counter, is_counted in matches:
             if not is_counted or details.get("descriptor", {}).get("discovery"):
                 amount = 0
             elif tool and total.sum:
@@ -148,8 +157,11 @@ def _may_select_models(named: Calls | None) -> bool:
 
 
 def as_input(charges: Sequence[Charge], sums: Sequence[int]) -> JsonObject:
-    """Returns `input.context.totals`, given the value of each charge's counter."""
-    return {charge.name: _as_number(total) for charge, total in zip(charges, sums, strict=True)}
+    """Returns `input.context.totals`, given each counter's value. A total shows its highest counter."""
+    highest: dict[str, int] = {}
+    for charge, total in zip(charges, sums, strict=True):
+        highest[charge.name] = max(total, highest.get(charge.name, total))
+    return {name: _as_number(total) for name, total in highest.items()}
 
 
 def _as_number(amount: int) -> int | float:

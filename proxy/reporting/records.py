@@ -13,6 +13,8 @@ from proxy.core.record import Record, trace_id_of
 from proxy.core.state import State
 from proxy.detection.scrubber import REDACTED
 from proxy.errors import ProxyError
+from proxy.identity.delegation import Inheritance
+from proxy.identity.issued_key import IssuedKey
 from proxy.reporting.endings import add_ending, may_hold_a_sensitive_path
 from proxy.reporting.reasons import policy_field, recorded_name_of
 from proxy.reporting.scrubbing import record_scrubber
@@ -64,7 +66,7 @@ def _encoded(flow: Flow, record: Record) -> bytes:
     elif child := flow.inbound.child:
         trusted["made_for"] = child.parent_id
     if key := caller.context.issued_key:
-        trusted["key_id"] = key.id
+        trusted |= fields_of_key(key)
     if facts.job_id:
         trusted.setdefault("turn_id", facts.job_id)
     if flow.memo is not None:
@@ -74,6 +76,13 @@ def _encoded(flow: Flow, record: Record) -> bytes:
     else:
         scrubbed = record_scrubber(flow).json(_common_fields(flow) | record.untrusted)[1:-1]
     return b"%b,%b" % (orjson.dumps(trusted)[1:-1], scrubbed)
+
+
+def fields_of_key(key: IssuedKey) -> JsonObject:
+    """Returns the fields that name a call's issued key and, if that was delegated, where it came from."""
+    if key.delegator is None:
+        return {"key_id": key.id}
+    return {"key_id": key.id, "agent_chain": key.chain, "delegated_by": Inheritance.of(key).request_id}
 
 
 class _Scrubbed(NamedTuple):

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
@@ -28,6 +28,8 @@ class RouteInput:
     findings: Sequence[str]
     count_tokens: Callable[[], int]
     """Estimates the prompt's tokens. It is called only if a route asks for them."""
+    delegators: Sequence[str] = ()
+    """The agents that delegated the call, whose caps and routes on `findings` hold too."""
 
     @cached_property
     def prompt_tokens(self) -> int:
@@ -50,6 +52,8 @@ class ModelRoute(NamedTuple):
 
 def choose(config: Config, request: RouteInput) -> ModelRoute:
     """Returns the models for this request. Raises ProxyError if it asks for `auto` and none applies."""
+    if request.delegators:
+        return _for_a_chain(config, request)
     agent = config.agents[request.agent]
     name, rule = _first_rule(config, request)
     first = (rule and (rule.model or _share_of(rule.split, request.split_key))) or request.model
@@ -66,6 +70,27 @@ def choose(config: Config, request: RouteInput) -> ModelRoute:
     failover = config.failover.overlaid(rule.failover if rule else None)
     cap = lowest(agent.max_tokens, rule.max_tokens if rule else None)
     return ModelRoute(list(dict.fromkeys([first, *fallback])), failover, cap, name, is_confined)
+
+
+def _for_a_chain(config: Config, request: RouteInput) -> ModelRoute:
+    """Returns the agent's own route, unless a delegator's would confine the request. It may have no model."""
+    own, *others = of_each_agent(config, request)
+    route = choose(config, own)
+    for other in others:
+        _, rule = _first_rule(config, other)
+        cap = lowest(route.cap, config.agents[other.agent].max_tokens, rule.max_tokens if rule else None)
+        if rule and rule.when.findings:
+            theirs = choose(config, other)
+            models = [each for each in theirs.models if each in route.models or not route.is_confined]
+            route = theirs._replace(models=models)
+        route = route._replace(cap=cap)
+    return route
+
+
+def of_each_agent(config: Config, request: RouteInput) -> list[RouteInput]:
+    """Returns the request as its own agent would make it, and then as each delegator would."""
+    agents = [request.agent, *(each for each in request.delegators if each in config.agents)]
+    return [replace(request, agent=each, delegators=()) for each in agents]
 
 
 def lowest(*caps: int | None) -> int | None:

@@ -27,6 +27,10 @@ class RoutingTable:
 
     def trusted_upstreams(self, given: RouteInput) -> set[str] | None:
         """Returns the only upstreams that may see this text, or None if no rule confines it."""
+        if given.delegators:
+            each_agents = map(self.trusted_upstreams, rules.of_each_agent(self._config, given))
+            confined = [each for each in each_agents if each is not None]
+            return set.intersection(*confined) if confined else None
         rule = rules.confining_rule(self._config, given)
         return {each for name in rule.models() for each in self.listed[name].upstreams} if rule else None
 

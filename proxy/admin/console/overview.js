@@ -240,10 +240,11 @@ function budgetOf(period) {
   const { cost, budget, unpriced_calls: unpriced } = period;
   const gap = unpriced > 0 && muted(` + ${count(unpriced)} unpriced`);
   if (budget === null) return [money(cost), gap];
-  const share = Number(budget) ? Number(cost) / Number(budget) : 1;
+  const used = period.cost_with_delegates ?? cost;
+  const share = Number(budget) ? Number(used) / Number(budget) : 1;
   return [
-    money(cost),
-    muted(` of ${money(budget)}`),
+    money(used),
+    muted(` of ${money(budget)}${used === cost ? "" : ", with its delegates"}`),
     gap,
     meter(share, share >= 1 ? "bad" : share >= NEAR_BUDGET ? "warn" : "accent"),
   ];

@@ -28,6 +28,7 @@ const STEPS = {
   proposal: ["Proposed call", "arrow"],
   approval: ["Approval", "approvals"],
   execution: ["Execution", "breakers"],
+  delegation: ["Delegation", "leave"],
   answer: ["Answer", "speech"],
 };
 
@@ -79,13 +80,14 @@ function chainOf(found) {
   ];
 }
 
-function stepOf({ step, time, request_id: id, title, verdict, text, facts: fields }, began) {
+function stepOf({ step, time, request_id: id, title, verdict, text, facts: fields, agent, depth }, began) {
   const [label, iconName] = STEPS[step] ?? [step, "arrow"];
   const isCall = step === "model" || step === "proposal" || step === "execution";
   const head = h(
     "header",
     {},
     h("h2", {}, label),
+    agent && muted(`by ${agent}`),
     title !== label && (isCall ? code(title) : muted(title)),
     verdict && badge(verdict),
     h(
@@ -98,7 +100,7 @@ function stepOf({ step, time, request_id: id, title, verdict, text, facts: field
   const mark = h("span", { class: `mark ${verdict ? toneOf(verdict) : "plain"}` }, icon(iconName));
   return h(
     "li",
-    { "data-step": step },
+    { "data-step": step, "data-depth": depth },
     mark,
     h(
       "div",

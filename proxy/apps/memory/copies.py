@@ -10,6 +10,7 @@ from adapters import json_text
 from adapters.json_text import JsonObject
 from proxy.apps.knowledge.config import SEARCH
 from proxy.apps.memory import config
+from proxy.apps.memory.spaces import scoped_session
 from proxy.apps.memory.store.base import Remembered, Space
 
 ERASED = "(erased)"
@@ -52,12 +53,13 @@ class MemoryErasure(Erasure):
             return False
         if self.space is None:
             return True
-        is_in_space = arguments.get("kind") == self.space.kind and self.space.session in ("", session)
+        own_session = self.space.session.partition("\n")[0]
+        is_in_space = arguments.get("kind") == self.space.kind and own_session in ("", session)
         return is_in_space and (tool == "memory.list" or arguments.get("key") == self.key)
 
     def from_run(self, agent: str, run: JsonObject) -> None:
         session = run["stated"]["session"] or run["id"]
-        if self.space and self.space.session not in ("", session):
+        if self.space and self.space.session not in ("", scoped_session(session, run.get("delegators", ()))):
             return
         steps = [each for each in run["steps"] if each["status"] not in ("running", "pending")]
         covered = [each for each in steps if self.covers(agent, session, each["name"], each["arguments"])]

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 
 from adapters.json_text import JsonObject
 from proxy.apps.memory.store.base import Space
@@ -31,6 +32,14 @@ def _trusted_owner(user: User) -> str | None:
 def _digest(*parts: str | None) -> str:
     """Returns a hash of the exact parts. JSON keeps them apart, whatever they hold."""
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+
+def scoped_session(session: str, delegators: Sequence[str]) -> str:
+    """Returns the name under which a session's notes and turns are kept. No stated session has a newline.
+
+    A delegator holds the key that it delegated, so it must not reach what the agent keeps on its own.
+    """
+    return "\n".join([session, *delegators])
 
 
 def space_of(agent: str, user: User, session: str | None, arguments: JsonObject) -> Space:

@@ -12,6 +12,7 @@ from proxy.core.attempt import ToolAttempt
 from proxy.core.context import BuildContext
 from proxy.core.flow import Flow
 from proxy.core.taint import DataLabel
+from proxy.identity.delegation import delegators_of
 
 
 class MemoryTool:
@@ -33,7 +34,10 @@ class MemoryTool:
 
     async def run(self, flow: Flow, attempt: ToolAttempt) -> object:
         request, (agent, user, context, _) = attempt.request, flow.caller
-        space, name = spaces.space_of(agent, user, context.session, request.arguments), request.tool.name
+        session = context.session and spaces.scoped_session(
+            context.session, delegators_of(flow.caller.agents)
+        )
+        space, name = spaces.space_of(agent, user, session, request.arguments), request.tool.name
         given = attempt.arguments | {"key": request.arguments.get("key")}  # A mask would make two keys one.
         key, is_deleting = str(given["key"]), name == "memory.delete"
         deleted = await self._store.get(space, key) if is_deleting else None

@@ -24,6 +24,7 @@ from proxy.ingress.tool_api import local_request
 from proxy.metrics import Counts
 
 MAX_BODY_BYTES = 256 * 1024
+_DELEGATE = "/v1/delegate"
 _ROUTE = re.compile(
     r"POST /v1/run|GET /v1/runs/(?P<read>\w+)|POST /v1/runs/(?P<id>\w+)/(?P<verb>resume|cancel)", re.ASCII
 )
@@ -53,10 +54,15 @@ class RunIngress(Ingress):
 
     async def read(self, flow: Flow) -> Request:
         (_, body), target = await read_body(flow), flow.route.target
+        if (flow.inbound.method, target.path, target.query) == ("POST", _DELEGATE, ""):
+            from proxy.features.delegation import endpoint
+
+            return endpoint.read(flow, body)
         found = _ROUTE.fullmatch(f"{flow.inbound.method} {target.path}")
         if found is None or target.query:
             known = "POST /agent/v1/run, GET /agent/v1/runs/<id>, and POST to its /resume and /cancel"
-            raise ProxyError("NOT_FOUND", f"The runner has {known}. They take no query.")
+            message = f"The runner has {known}. An agent delegates with POST /agent{_DELEGATE}."
+            raise ProxyError("NOT_FOUND", f"{message} They take no query.")
         if len(body) > MAX_BODY_BYTES:
             raise TooLarge(f"the body of a run is over {MAX_BODY_BYTES} bytes")
         verb = found["verb"] or ("read" if found["read"] else "start")
@@ -70,6 +76,10 @@ class RunIngress(Ingress):
         return request
 
     async def execute(self, flow: Flow, permit: Permit[Request]) -> web.StreamResponse:
+        if flow.route.target.path == _DELEGATE:
+            from proxy.features.delegation import endpoint
+
+            return await endpoint.serve(self.context, flow, permit)
         from proxy.apps.runner.api import serve
 
         return await serve(self, flow, permit, flow.state[RunCommand])
@@ -80,7 +90,8 @@ class RunIngress(Ingress):
 
 def _take_names(caller: Caller, body: JsonObject) -> None:
     """Adds the user, the tenant and the session that the body names to what the headers state."""
-    for name in ("user", "tenant", "session"):
+    is_delegated = len(caller.agents) > 1  # Its key has fixed all three.
+    for name in () if is_delegated else ("user", "tenant", "session"):
         if (given := body.get(f"{name}_id")) is None:
             continue
         if type(given) not in (str, int):

@@ -12,7 +12,7 @@ INVALID = "INVALID_ARGUMENTS"
 
 _PLAIN = ("event", "user", "agent", "tenant", "session", "outcome", "code")
 _LINKS = (
-    *("request_id", "follows", "origin", "proposed_by", "call"),
+    *("request_id", "follows", "origin", "proposed_by", "call", "delegated_by"),
     *("approval_id", "runaway_approval_id", "resume_id", "resumes"),
 )
 

@@ -1,7 +1,7 @@
 """Turns the records of a trace into the steps that a person reads, from the prompt to the final response.
 
 A step has the keys `step`, `time`, `request_id`, `title`, `verdict`, `text` and `facts`, which is a table
-of labelled details.
+of labelled details. A step of a delegated call also has its `agent`, and its `depth` in the tree.
 """
 
 import json
@@ -33,11 +33,30 @@ def of(records: list[JsonObject]) -> list[JsonObject]:
             steps.append(_approval(record))
         elif last_of_call.get(name) is not record:
             continue
+        elif type(record.get("delegated")) is dict:
+            steps.append(_delegation(record))
         elif record.get("kind") != "model":
             steps.append(_execution(record, shadows.get(name, {})))
         elif _is_final(record):
             steps.append(_text(record, "answer", "Answer"))
-    return list(_without_repeated_offers(steps))
+    return list(_without_repeated_offers(_as_a_tree(steps, last_of_call)))
+
+
+def _as_a_tree(steps: list[JsonObject], calls: dict[str | None, JsonObject]) -> list[JsonObject]:
+    """Returns the steps with those of each delegated key straight after the delegation that made it."""
+    below: dict[str | None, list[JsonObject]] = {}
+    delegations = {each["request_id"] for each in steps if each["step"] == "delegation"}
+    for step in steps:
+        call = calls.get(step["request_id"], {})
+        if type(chain := call.get("agent_chain")) is list and len(chain) > 1:
+            step |= {"agent": call.get("agent"), "depth": len(chain) - 1}
+        parent = call.get("delegated_by")
+        below.setdefault(parent if parent in delegations else None, []).append(step)
+    ordered, pending = [], below.pop(None, [])[::-1]
+    while pending:
+        ordered.append(step := pending.pop())
+        pending += below.pop(step["request_id"], [])[::-1]
+    return [*ordered, *(step for rest in below.values() for step in rest)]  # Only a changed log has a cycle.
 
 
 def _without_repeated_offers(steps: list[JsonObject]) -> Iterator[JsonObject]:
@@ -155,6 +174,16 @@ def _execution(record: JsonObject, shadow: JsonObject) -> JsonObject:
     }
     step = _step(record, "execution", title, _verdict(record), wording.arguments(action))
     return step | _facts(_outcome_facts(record, shadow) | facts)
+
+
+def _delegation(record: JsonObject) -> JsonObject:
+    key, grants = record["delegated"], record.get("delegated_grants", {})
+    step = _step(record, "delegation", f"{record.get('agent')} to {key.get('agent')}", _verdict(record))
+    facts = {name: each if type(each) is str else ", ".join(each) or "none" for name, each in grants.items()}
+    budget = ", ".join(f"{each} {name}" for name, each in key.get("budget", {}).items() if type(each) is str)
+    return step | _facts(
+        {"key": key.get("key_id"), "expires": key.get("expires_at"), **facts, "budget": budget}
+    )
 
 
 def _approval(record: JsonObject) -> JsonObject:

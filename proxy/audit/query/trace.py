@@ -9,7 +9,7 @@ from proxy.audit.log.reader import LogReader
 from proxy.audit.query import search, steps
 
 MAX_RECORDS = 1000
-_EARLIER_CALLS = ("proposed_by", "follows", "origin")
+_EARLIER_CALLS = ("proposed_by", "follows", "origin", "delegated_by")
 _WITHHELD = {"rule": "", "source": "another caller's conversation", "request_id": ""}
 _INDEX_CACHE_BYTES = 32 * 1024**2
 """The memory for indexes during one trace. Each link that is followed reads every index again."""

@@ -14,7 +14,7 @@ from proxy.cli_support.errors import CommandError
 from proxy.cli_support.tables import print_json_array, print_table
 
 _OWN_IDS = ("request_id", "approval_id", "runaway_approval_id")
-_WITH_AN_ID = ("model", "execution")
+_WITH_AN_ID = ("model", "execution", "delegation")
 _UNREMARKABLE = ("", "ok", "allowed", "hidden", "would hide")
 
 
@@ -55,10 +55,12 @@ def _rows(step: JsonObject) -> Iterator[list[str]]:
         title += f" [{step['verdict']}]"
     if step["step"] in _WITH_AN_ID:
         title += f" ({step['request_id']})"
-    yield [times.to_the_second(step["time"]), step["step"], title]
+    indent = "    " * step.get("depth", 0)
+    whose = f"{step['agent']}: " if indent else ""
+    yield [times.to_the_second(step["time"]), step["step"], f"{indent}{whose}{title}"]
     # The bar keeps a line of recorded text from passing for a line of this table.
-    yield from (["", "", f"| {line}"] for line in (text.split("\n") if text else ()))
-    yield from (["", "", f"{label}: {each}"] for label, each in details.items())
+    yield from (["", "", f"{indent}| {line}"] for line in (text.split("\n") if text else ()))
+    yield from (["", "", f"{indent}{label}: {each}"] for label, each in details.items())
 
 
 def _summary(record: JsonObject) -> Iterator[tuple[str, str | None]]:
@@ -66,6 +68,8 @@ def _summary(record: JsonObject) -> Iterator[tuple[str, str | None]]:
     given = policy.get("input", {})
     yield "request", f"{record['request_id']} at {record['time']}"
     yield "agent", record.get("agent")
+    yield "chain", " > ".join(record.get("agent_chain", []))
+    yield "delegated by", record.get("delegated_by")
     yield "user", (record.get("user") or "anonymous") + (" (verified)" if record.get("verified") else "")
     yield from ((key, record.get(key)) for key in ("tenant", "session", "trace_id"))
     yield "roles", ", ".join(given.get("user", {}).get("roles", []))

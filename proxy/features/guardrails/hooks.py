@@ -48,6 +48,8 @@ class GuardrailHooks(GuardrailsFeature, Guardrails):
         return [each.gate for each in self.by_name.values()]
 
     def _of_agent(self, flow: Flow) -> list[Guardrail]:
+        if (key := flow.caller.context.issued_key) and key.delegator:
+            return [each for each in self.by_name.values() if any(map(each.settings.serves, key.chain))]
         return self._by_agent.get(flow.caller.agent, [])
 
     def _readers(self, flow: Flow, direction: Direction, tool: Tool | None = None) -> list[Guardrail]:

@@ -236,7 +236,7 @@ class Admission:
             access = "write" if tool.is_write else "read"
         elif action.kind == "request" and action.details and not isinstance(flow.request, ModelRequest):
             access = "read" if action.details["descriptor"]["permission"] == "read_only" else "write"
-        session = flow.caller.context.session if self._rules.tells_sessions_apart else None
+        session = flow.caller.root_session if self._rules.tells_sessions_apart else None
         what = (
             action.name if action.kind == "model" else None,
             names,

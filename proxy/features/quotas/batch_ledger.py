@@ -146,7 +146,7 @@ class BatchLedger(Ledger):
         """Returns a group's estimate, and adds to `needs` what it takes of each budget and limit."""
         (caller, model, size), rules = group, self._rules
         day = rules.calendar.day(self._store.now())
-        session = caller.context.session if rules.tells_sessions_apart else None
+        session = caller.root_session if rules.tells_sessions_apart else None
         what = model.name, None, batch.upstream, None, session
         quota = quota_with_key(caller, day, lambda who: rules.uncached_quota(day, who, what))
         price, bound = self._price(batch, model), self._prices.output_bound(batch.upstream, model.id)

@@ -102,3 +102,8 @@ class Runaway(Section):
     tokens: int = Field(default=0, ge=0)
     repeats: int = Field(default=0, ge=0, le=RECENT_CALLS)
     failures: int = Field(default=8, ge=0)
+
+    def joined(self, other: Self) -> Self:
+        """Returns the guards that stop whatever either of the two would."""
+        lowest = {key: min(filter(None, (own, getattr(other, key))), default=0) for key, own in self}
+        return self.model_copy(update=lowest)

@@ -13,7 +13,7 @@ from proxy.features.quotas import usage_estimates
 from proxy.features.quotas.billing import Billing
 from proxy.features.quotas.state import Charge
 from proxy.features.quotas.store.base import QuotaStore
-from proxy.reporting.records import who_and_where
+from proxy.reporting.records import fields_of_key, who_and_where
 
 
 class _Identity(NamedTuple):
@@ -43,7 +43,7 @@ def journal_attempt(
 def _identity(flow: Flow, attempt: ModelAttempt) -> bytes:
     assert flow.memo is not None
     caller, action, plan = flow.caller, attempt.evaluation.action, flow.plan
-    key = caller.context.session, action.name, attempt.upstream
+    key = caller.context.session, action.name, attempt.upstream, caller.context.issued_key
     if (known := flow.memo.get(_Identity)) is None or known.key != key:
         trusted = {
             "agent": caller.agent,
@@ -55,6 +55,8 @@ def _identity(flow: Flow, attempt: ModelAttempt) -> bytes:
             "config_revision": plan.audit.revision,
             "policy_revision": plan.engine.revision,
         }
+        if issued := caller.context.issued_key:
+            trusted |= fields_of_key(issued)
         members = orjson.dumps(trusted)[1:-1], flow.scrubber.json(who_and_where(flow))[1:-1]
         known = flow.memo[_Identity] = _Identity(key, b",".join(members))
     return known.members

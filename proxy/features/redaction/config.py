@@ -1,7 +1,7 @@
 """The keys under `redaction` and `screening`, and a tool's `result_fields`."""
 
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -9,7 +9,14 @@ from proxy.config.section import Section
 from proxy.config.sections.classifier import Classifier
 from proxy.config.values import BaseUrl, Kind, Secret, Share
 from proxy.detection import linear
-from proxy.detection.kinds import DIRECTIONS, KINDS, NUMBER_KINDS, Direction, RedactionAction
+from proxy.detection.kinds import (
+    DIRECTIONS,
+    KINDS,
+    NUMBER_KINDS,
+    REDACTION_ACTIONS,
+    Direction,
+    RedactionAction,
+)
 
 
 def _expression(source: str) -> str:
@@ -97,6 +104,29 @@ class Redaction(Section):
         """The built-in kinds, the user's own kinds and the analyzer's kinds."""
         return list(dict.fromkeys([*KINDS, *self.kinds, *self.analyzed_kinds]))
 
+    def joined(self, other: Self) -> Self:
+        """Returns the section that protects whatever either of the two does, with this one's key."""
+        kinds = other.kinds | self.kinds
+        for name in self.kinds.keys() & other.kinds.keys():
+            own, others = self.kinds[name], other.kinds[name]
+            patterns, words = _either(own.patterns, others.patterns), _either(own.words, others.words)
+            kinds[name] = OwnKind(patterns=patterns, words=words)
+        allow = {key: [each for each in own if each in getattr(other.allow, key)] for key, own in self.allow}
+        actions: dict[str, Any] = {
+            direction: _strongest(own, other.actions[direction]) for direction, own in self.actions.items()
+        }
+        rest = {"kinds": kinds, "allow": AllowList(**allow), "analyzer": self.analyzer or other.analyzer}
+        return self.model_copy(update=actions | rest)
+
+
+def _either(one: list[str], other: list[str]) -> list[str]:
+    return list(dict.fromkeys([*one, *other]))
+
+
+def _strongest(*by_kind: dict[str, RedactionAction]) -> dict[str, RedactionAction]:
+    pairs = [pair for each in by_kind for pair in each.items()]
+    return dict(sorted(pairs, key=lambda pair: REDACTION_ACTIONS.index(pair[1])))
+
 
 class Screening(Section):
     """The keys under `screening`, at the top level or for one agent."""
@@ -105,6 +135,13 @@ class Screening(Section):
     invisible: bool = True
     mark_results: bool = False
     sensitive: list[Kind] | None = None
+
+    def joined(self, other: Self) -> Self:
+        """Returns the section that screens whatever either of the two does. No `sensitive` means all."""
+        switches = {key: own or getattr(other, key) for key, own in self if key != "sensitive"}
+        own, others = self.sensitive, other.sensitive
+        sensitive = None if own is None or others is None else _either(own, others)
+        return self.model_copy(update=switches | {"sensitive": sensitive})
 
 
 _FieldAction = Literal["hide", "mask"]

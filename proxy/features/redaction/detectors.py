@@ -2,6 +2,7 @@
 
 import hmac
 from collections.abc import Iterable, Iterator
+from functools import reduce
 
 from cachetools import LRUCache
 
@@ -81,6 +82,16 @@ def detectors_of(
     return found
 
 
+def joined(config: Config, store: HashStore, *of_agents: "Detectors") -> "Detectors":
+    """Returns the detectors that find and protect whatever those of any of several agents do."""
+    if len(of_agents) == 1:
+        return of_agents[0]
+    redaction = reduce(Redaction.joined, [each.redaction for each in of_agents])
+    screening = reduce(Screening.joined, [each.screening for each in of_agents])
+    analyzer = next((each.analyzer for each in of_agents if each.analyzer), None)
+    return Detectors(config, redaction, screening, analyzer, store)
+
+
 class Detectors:
     """The scanner, the analyzer and the screening settings of one agent."""
 
@@ -92,7 +103,7 @@ class Detectors:
         analyzer: Analyzer | None,
         store: HashStore,
     ) -> None:
-        self.redaction, self.analyzer = redaction, analyzer
+        self.redaction, self.screening, self.analyzer = redaction, screening, analyzer
         self._key, self._store = redaction.key or config.redaction.key, store
         self._analyzed_kinds = frozenset(redaction.analyzed_kinds)
         self.actions = redaction.actions

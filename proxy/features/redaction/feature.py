@@ -1,10 +1,12 @@
 """Scans each request for policy, and then edits what goes out and what comes back."""
 
 from collections.abc import Collection, Iterable, Iterator
+from functools import lru_cache, partial
 from typing import Any, Self
 
 from adapters.json_text import JsonObject
 from proxy.core.attempt import Attempt, ModelAttempt, ToolAttempt
+from proxy.core.caller import Caller
 from proxy.core.context import BuildContext
 from proxy.core.feature import Buffering, Feature, ResultBody, ResultContent, StoredIds
 from proxy.core.flow import Flow
@@ -17,7 +19,7 @@ from proxy.detection.fields import FieldRule
 from proxy.detection.scanner import Scanner
 from proxy.detection.values import edit_value
 from proxy.features.redaction import outside, stored_values
-from proxy.features.redaction.detectors import Detectors, detectors_of, known_kinds
+from proxy.features.redaction.detectors import Detectors, detectors_of, joined, known_kinds
 from proxy.features.redaction.editors import Editors, RedactionState, filled_vault, masks_results, vault_of
 from proxy.features.redaction.prompts import has_work_on_prompt, protect_prompt, protected_fields
 from proxy.features.redaction.responses import ResponseMasker
@@ -41,6 +43,8 @@ from proxy.threads.offload import run_in_thread
 from proxy.tools.catalog import Tool
 from proxy.upstream.classifier_gate import ClassifierGate
 
+_RECENT_CHAINS = 256
+
 
 class RedactionFeature(Feature, Redactor):
     """Scans requests and results, applies policy's redaction actions, and implements `Redactor`."""
@@ -53,6 +57,7 @@ class RedactionFeature(Feature, Redactor):
         self.detectors: dict[str, Detectors] = detectors_of(
             config, context.host, self._store, list(previous.detectors.values()) if previous else ()
         )
+        self._joined = lru_cache(_RECENT_CHAINS)(partial(joined, config, self._store))
         self.kinds = known_kinds(config)
         self._masked = metrics.counter("redactions", "Values masked in answers.", "agent", "kind")
         self._values = metrics.counter(
@@ -63,22 +68,28 @@ class RedactionFeature(Feature, Redactor):
     def build(cls, context: BuildContext, previous: Self | None) -> Self:
         return cls(context, previous)
 
-    def _detectors_for(self, agent: str) -> Detectors:
+    def _detectors_for(self, caller: Caller) -> Detectors:
+        """Returns the detectors of the caller's agent, joined with those of each of its delegators."""
+        if (key := caller.context.issued_key) and key.delegator:
+            return self._joined(*dict.fromkeys(map(self._of_agent, reversed(key.chain))))
+        return self.detectors.get(caller.agent) or self.detectors[""]
+
+    def _of_agent(self, agent: str) -> Detectors:
         """Returns the agent's own detectors, or else those of the top-level sections."""
         return self.detectors.get(agent) or self.detectors[""]
 
     def _editors(self, flow: Flow, attempt: Attempt) -> Editors:
-        return Editors(flow, attempt, self._detectors_for(flow.caller.agent))
+        return Editors(flow, attempt, self._detectors_for(flow.caller))
 
     # Hooks
 
     async def on_request(self, flow: Flow, request: Request) -> None:
         if isinstance(request, ModelRequest) and request.format.has_body:
-            await scan_prompt(flow, self._detectors_for(flow.caller.agent), request)
+            await scan_prompt(flow, self._detectors_for(flow.caller), request)
 
     async def on_resolved(self, flow: Flow, request: Request) -> None:
         if not isinstance(request, ModelRequest):
-            detectors = self._detectors_for(flow.caller.agent)
+            detectors = self._detectors_for(flow.caller)
             if type(request) is ResourceRequest:
                 from proxy.features.redaction import files
 
@@ -88,7 +99,7 @@ class RedactionFeature(Feature, Redactor):
                 await scan_arguments(flow, detectors, request)
         elif request.summary.stored or flow.facts.resources:
             named = [*flow.facts.resources, *request.summary.stored]
-            await stored_values.recall(flow, self._detectors_for(flow.caller.agent), self._store, named)
+            await stored_values.recall(flow, self._detectors_for(flow.caller), self._store, named)
 
     async def on_upstream_request(self, flow: Flow, attempt: Attempt) -> None:
         if not isinstance(attempt, ModelAttempt):
@@ -99,7 +110,7 @@ class RedactionFeature(Feature, Redactor):
             else:
                 await protect_arguments(self._editors(flow, attempt))
         elif attempt.request.format.has_body and has_work_on_prompt(
-            self._detectors_for(flow.caller.agent), attempt
+            self._detectors_for(flow.caller), attempt
         ):
             await protect_prompt(self._editors(flow, attempt), attempt)
 
@@ -118,12 +129,12 @@ class RedactionFeature(Feature, Redactor):
             return Buffering.ALWAYS
         return (
             Buffering.IF_SHORT
-            if flow.caller.context.session and self._detectors_for(flow.caller.agent).flags
+            if flow.caller.context.session and self._detectors_for(flow.caller).flags
             else Buffering.NONE
         )
 
     async def on_result(self, flow: Flow, attempt: Attempt, result: ResultContent) -> None:
-        detectors = self._detectors_for(flow.caller.agent)
+        detectors = self._detectors_for(flow.caller)
         # Without a session, a result is screened when it reaches a model.
         is_wanted = flow.caller.context.session or detectors.needs_analyzer(
             attempt.permit.redaction_actions, "tool_results"
@@ -160,29 +171,25 @@ class RedactionFeature(Feature, Redactor):
     # The `Redactor` interface
 
     def scanner_of(self, agent: str) -> Scanner:
-        return self._detectors_for(agent).scanner
+        return self._of_agent(agent).scanner
 
     def guards_prompts(self, agent: str) -> bool:
-        return any(
-            each != "record" for each in self._detectors_for(agent).actions.get("to_upstream", {}).values()
-        )
+        return any(each != "record" for each in self._of_agent(agent).actions.get("to_upstream", {}).values())
 
     async def kinds_in(self, flow: Flow, data: Any) -> list[str]:
-        return await kinds_in(flow, self._detectors_for(flow.caller.agent), data)
+        return await kinds_in(flow, self._detectors_for(flow.caller), data)
 
     def text_masker(self, flow: Flow, attempt: Attempt) -> TextMasker:
-        return ResponseMasker(flow, attempt, self._detectors_for(flow.caller.agent).scanner)
+        return ResponseMasker(flow, attempt, self._detectors_for(flow.caller).scanner)
 
     def needs_preview(self, flow: Flow, attempt: Attempt) -> bool:
-        return self._detectors_for(flow.caller.agent).needs_analyzer(
-            attempt.permit.redaction_actions, "to_caller"
-        )
+        return self._detectors_for(flow.caller).needs_analyzer(attempt.permit.redaction_actions, "to_caller")
 
     async def preview(self, flow: Flow, texts: Iterable[str]) -> None:
-        await learn_names(flow, self._detectors_for(flow.caller.agent), texts)
+        await learn_names(flow, self._detectors_for(flow.caller), texts)
 
     def knows_every_name(self, flow: Flow, attempt: Attempt) -> bool:
-        if not self._detectors_for(flow.caller.agent).analyzer:
+        if not self._detectors_for(flow.caller).analyzer:
             return True
         return self.needs_preview(flow, attempt) and UNANALYZED not in flow.facts.alerts
 
@@ -191,7 +198,7 @@ class RedactionFeature(Feature, Redactor):
             return value
         return edit_value(
             value,
-            Editor(self._detectors_for(flow.caller.agent).scanner, {}, restored=vault),
+            Editor(self._detectors_for(flow.caller).scanner, {}, restored=vault),
             with_numbers=False,
         )
 
@@ -208,7 +215,7 @@ class RedactionFeature(Feature, Redactor):
         (placeholders, names, found), facts = kept, flow.facts
         facts.names, facts.values = names | dict(facts.names), found | dict(facts.values)
         if placeholders:
-            vault = await vault_of(flow, self._detectors_for(flow.caller.agent))
+            vault = await vault_of(flow, self._detectors_for(flow.caller))
             vault.values |= {name: (value, kind) for name, (value, kind) in placeholders.items()}
             facts.values = dict(placeholders.values()) | facts.values
 
@@ -233,10 +240,10 @@ class RedactionFeature(Feature, Redactor):
         return list(dict.fromkeys(each.analyzer.gate for each in self.detectors.values() if each.analyzer))
 
     def needs_analyzer(self, flow: Flow, kinds: Collection[str]) -> bool:
-        return self._detectors_for(flow.caller.agent).analyzes_any(kinds)
+        return self._detectors_for(flow.caller).analyzes_any(kinds)
 
     async def outside_editor(self, flow: Flow, actions: ActionsByKind, unscanned: Any = None) -> Editor:
-        return await outside.editor_for(flow, self._detectors_for(flow.caller.agent), actions, unscanned)
+        return await outside.editor_for(flow, self._detectors_for(flow.caller), actions, unscanned)
 
     async def protected_fields(self, flow: Flow, name: str) -> set[FieldRule]:
         return await protected_fields(flow, name)

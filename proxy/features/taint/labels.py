@@ -12,6 +12,7 @@ from proxy.core.request import ModelRequest
 from proxy.core.taint import DataLabel, Taint
 from proxy.features.taint import proposers
 from proxy.features.taint.stored import SESSION_KEPT_FOR, TaintStore, session_key
+from proxy.identity.delegation import Inheritance
 from proxy.reporting import flag_sources
 from proxy.storage.hash_store import HashFields
 
@@ -83,8 +84,11 @@ class CallerLabels:
 
 def _named_session(flow: Flow) -> str | None:
     """Returns the session that the product gave. A run that was given none has its own id in that place."""
-    session = flow.caller.context.session
-    return None if session == flow.facts.job_id else session
+    session, job_id = flow.caller.context.session, flow.facts.job_id
+    if (key := flow.caller.context.issued_key) and key.delegator:
+        inherited = Inheritance.of(key)
+        session, job_id = inherited.session, inherited.job_id
+    return None if session == job_id else session
 
 
 def _of_caller(caller: Caller) -> list[str]:
@@ -92,20 +96,20 @@ def _of_caller(caller: Caller) -> list[str]:
 
 
 def _own_in_session(caller: Caller, session: str) -> str:
-    return _in_session(caller, session, caller.digest if caller.user.id else None)
+    return _in_session(caller, session, caller.root_digest if caller.user.id else None)
 
 
 def _in_session(caller: Caller, session: str, reader: str | None) -> str:
     """Returns the key of what one caller, any named user, or with None no named user read in a session."""
-    return f"session_labels:{short_digest(caller.agent, caller.user.tenant, reader, session)}"
+    return f"session_labels:{short_digest(caller.agents[0], caller.user.tenant, reader, session)}"
 
 
 def _everywhere(caller: Caller) -> str:
-    return f"labels:{caller.digest[:32]}"
+    return f"labels:{caller.root_digest[:32]}"
 
 
 def _outside_sessions(caller: Caller) -> str:
-    return f"labels:{caller.digest[:32]}:sessionless"
+    return f"labels:{caller.root_digest[:32]}:sessionless"
 
 
 def _entries(fields: HashFields) -> Iterable[tuple[DataLabel, float]]:

@@ -117,7 +117,8 @@ class Links:
 
 
 async def _keys_of(caller: Caller, tool: Tool, given: JsonObject) -> CallKeys:
-    return await run_in_thread(len(json_text.dump(given)), partial(CallKeys, caller.agent, tool, given))
+    agent = key.chain[0] if (key := caller.context.issued_key) else caller.agent
+    return await run_in_thread(len(json_text.dump(given)), partial(CallKeys, agent, tool, given))
 
 
 def _positions_in(flow: Flow, values: list[str]) -> HashFields:

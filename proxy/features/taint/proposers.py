@@ -127,7 +127,7 @@ def _is_own(caller: Caller, fields: HashFields, name: str, *, is_close: bool, is
 
 
 def _short(caller: Caller) -> str:
-    return caller.digest[:32]
+    return caller.root_digest[:32]
 
 
 def _is_named_by_body(caller: Caller) -> bool:

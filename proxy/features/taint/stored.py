@@ -55,7 +55,7 @@ class TaintStore:
     ) -> None:
         try:
             if hashes:
-                await self._store.add(hashes, lifetime, flow.caller.agent)
+                await self._store.add(hashes, lifetime, flow.caller.agents[0])
         except ProxyError:
             if self._is_required or (has_labels and self._required_labels):
                 raise
@@ -95,4 +95,4 @@ def taint_in(*hashes: HashFields) -> Taint:
 
 
 def session_key(caller: Caller) -> str:
-    return f"session:{short_digest(caller.header_digest, caller.context.session)}"
+    return f"session:{short_digest(caller.root_header_digest, caller.context.session)}"

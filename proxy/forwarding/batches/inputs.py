@@ -78,7 +78,8 @@ class _Check(LinePass):
         if _AROUND in document:
             raise Malformed(f"the key {_AROUND!r} is reserved")
         self._around = {key: each for key, each in line.items() if key not in api.line_members}
-        if api.id_key in line and flow.plan.redactor.scanner_of(flow.caller.agent).may_hold(self.found.id):
+        scanners = map(flow.plan.redactor.scanner_of, flow.caller.agents)
+        if api.id_key in line and any(each.may_hold(self.found.id) for each in scanners):
             self._around[api.id_key] = line[api.id_key]
         if self._around:
             document[_AROUND] = self._around

@@ -34,7 +34,7 @@ from proxy.forwarding.models.provider_errors import edited_error
 from proxy.forwarding.models.rewrite import rewrite
 from proxy.forwarding.relay import relay_unread
 from proxy.forwarding.sending import send_once
-from proxy.reporting.records import require_audit_log, who_and_where
+from proxy.reporting.records import fields_of_key, require_audit_log, who_and_where
 from proxy.storage.resource_store import Resource
 from proxy.upstream.client import Exchange, Upload
 
@@ -183,6 +183,8 @@ def _addressed(flow: Flow, attempt: ModelAttempt, api: BatchApi, batch: Batch) -
         name: ",".join(given.getall(name)) for name in names if name in given
     }
     who = json_text.parse_own(flow.scrubber.json(who_and_where(flow)))
+    if key := flow.caller.context.issued_key:
+        who |= fields_of_key(key)
     return batch._replace(
         prefix=unquote(attempt.target.path).removesuffix(below),
         query=api.version_query(attempt.target.query),

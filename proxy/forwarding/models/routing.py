@@ -126,6 +126,7 @@ def _route_input(flow: Flow, request: ModelRequest, name: str) -> RouteInput:
         split_key=user.id or context.session or flow.id,
         findings=flow.facts.findings,
         count_tokens=lambda: prompt.tokens_in(prompt.text_size(request.document)),
+        delegators=context.issued_key.chain[:-1] if context.issued_key else (),
     )
 
 
@@ -133,6 +134,8 @@ def routing_by_the_rules(flow: Flow, request: ModelRequest) -> Routing:
     """Returns the models that the routes and `models` give for the requested name."""
     given = _route_input(flow, request, request.summary.models[0])
     flow.decisions.route = chosen = flow.plan.models.choose(given)
+    if not chosen.models:
+        raise confinement_error()
     candidates = [
         each for name in chosen.models for each in candidates_named(flow, request, name, chosen.cap)
     ]

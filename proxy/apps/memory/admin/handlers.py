@@ -34,7 +34,7 @@ async def handle(process: Process, access: Access, request: web.BaseRequest) -> 
         {
             "agent": space.agent,
             "kind": space.kind,
-            "session": space.session or None,
+            "session": space.session.replace("\n", " < ") or None,
             "key": key,
             "value": value,
             "updated_at": timestamp(updated_at),

@@ -4,7 +4,9 @@ from functools import partial
 
 from aiohttp import web
 
+from adapters import json_text
 from adapters.errors import Malformed
+from proxy import money
 from proxy.admin_support import api
 from proxy.admin_support.access import Access
 from proxy.admin_support.api import Process
@@ -25,4 +27,13 @@ async def spend(process: Process, access: Access, request: web.BaseRequest) -> w
     budgets = {} if access.tenant else {name: budgets_of(quotas, name, today) for name in config.agents}
     store = Config.model_construct(state=config.state, spend=config.spend)
     job = partial(by_agent, store, today, access.tenant and quotas.label(access.tenant), budgets)
-    return api.json_response(await FOR_TOTALS.run(job, access.tenant))
+    report = json_text.parse_own(await FOR_TOTALS.run(job, access.tenant))
+    for entry in report["agents"]:
+        if budgets.get(name := entry["agent"]) and config.agents[name].delegates_to:
+            counters = quotas.budgets_per(["agent"], today, name)
+            amounts = await generation.storage.get(QuotaStore).spent(counters)
+            for counter, amount in zip(counters, amounts, strict=True):
+                entry["day" if counter.table == today else "month"]["cost_with_delegates"] = money.text(
+                    amount
+                )
+    return api.json_response(report)

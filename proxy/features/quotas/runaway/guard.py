@@ -1,6 +1,7 @@
 """Counts a session's steps, tokens, repeats and failures, and asks a person when one reaches its limit."""
 
 from collections import Counter
+from functools import reduce
 
 from adapters import json_text
 from adapters.formats import prompt_parts
@@ -45,6 +46,9 @@ class RunawayGuard:
             )
 
     def _limits_of(self, flow: Flow) -> Runaway:
+        if (key := flow.caller.context.issued_key) and key.delegator:
+            by_agent = self._limits if flow.plan.approvals.has_admin() else self._without_approver
+            return reduce(Runaway.joined, [by_agent[each] for each in key.chain if each in by_agent])
         limits = self._limits[flow.caller.agent]
         return (
             self._without_approver[flow.caller.agent]
@@ -65,8 +69,9 @@ class RunawayGuard:
             limits = self._limits_of(flow)
             if limits.steps or limits.tokens or limits.repeats or limits.failures:
                 # A product may name its user in a model request alone, and its tool calls must count too.
+                root = key.chain[0] if (key := caller.context.issued_key) else caller.agent
                 state.session = SessionKey(
-                    caller.agent, fingerprint(caller.header_digest, caller.context.session)[:32]
+                    root, fingerprint(caller.root_header_digest, caller.context.session)[:32]
                 )
         return state.session
 
@@ -102,6 +107,8 @@ class RunawayGuard:
     def may_show_in_history(self, flow: Flow, request: ModelRequest) -> bool:
         """Returns whether `check_history` could find anything. It is cheap."""
         limits, failures = self._limits[flow.caller.agent], request.summary.history.failures
+        if flow.caller.context.issued_key:
+            limits = self._limits_of(flow)
         has_failed_enough = failures > 0 and 0 < self._limits_of(flow).failures <= failures
         may_be_reached = limits.steps or limits.tokens or limits.repeats or has_failed_enough
         return bool(may_be_reached) and request.format.purpose == "generate" and not is_counted(flow)
