@@ -51,6 +51,8 @@ def _agent_of(flow: Flow, context: ClientContext) -> str:
         if key := sidegate_key_in(value):
             keys.add(key)
             context.key = key
+    if flow.route.client_agent:
+        return flow.route.client_agent
     try:
         return flow.plan.identities.keys.identify(
             keys, flow.inbound.headers, on_loopback=flow.inbound.listener.is_loopback
@@ -82,7 +84,9 @@ async def identify_user(flow: Flow, request: Request) -> None:
     if flow.inbound.subrequest or (flow.line and user.verified):
         pass  # Its principal or its batch has named the user.
     elif context.user_token:
-        user = await identities.verified_user(agent, context.user_token, context.tenant, context.issued_key)
+        user = await identities.verified_user(
+            agent, context.user_token, context.tenant, context.issued_key, flow.route.token_audiences
+        )
         if (key := context.issued_key) and key.delegator:  # Another token of the same user must add nothing.
             user, context.user_token = identities.user_of_key(key, None, None), None
     elif identities.agents[agent].require_jwt and not context.issued_key:
