@@ -210,7 +210,7 @@ User:
   tenant: The user's tenant. No header can change it.
   roles: The user's roles, as named under `roles`.
 Agent:
-  key: The agent's Sidegate key, which starts with `sg-`. The default agent does not need one.
+  key: "The agent's Sidegate key, which starts with `sg-`, or a list of keys [for rotation](../guides/keys.md#rotating-a-key). An agent without one is reached by [issued keys](../guides/keys.md), or as the default agent."
   mode: The mode for this agent. The default is the top-level `mode`.
   trust_user: Whether to [believe the user and the tenant](../guides/identity.md#users) that the product names.
   require_jwt: Whether to refuse a call that has no user's token.

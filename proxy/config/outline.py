@@ -32,6 +32,8 @@ def shown(
     match value:
         case SecretStr():
             return REDACTED
+        case [SecretStr()] if at[-1] == "key":  # It may be written as one value.
+            return REDACTED
         case Section() | dict():
             members = _members(value).items()
             return {scrub(name): shown(each, (*at, name), scrub, variables) for name, each in members}

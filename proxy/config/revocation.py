@@ -8,7 +8,6 @@ from typing import Any
 from proxy.config import credentials, loader
 from proxy.config.document import ConfigError, Location, expanded
 from proxy.config.loader import Loaded, Source
-from proxy.config.schema import Config
 from proxy.config.validation import checks
 from proxy.config.variables import Variables
 
@@ -22,26 +21,24 @@ def with_current_credentials(last_good: Loaded, source: Source) -> Loaded:
     given = loader.variables_of(source)
     templates = _still_written(last_good, source, given)
     config = last_good.config
-    before = credentials.of(config)
-    now = {at: expanded(template, given) for at, template in templates.items()}
-    changed = [at for at in before | now if before.get(at) != now.get(at)]
+    before = credentials.by_setting(config)
+    now = {at: [value for each in texts if (value := expanded(each, given))] for at, texts in templates.items()}
+    changed = [at for at in before | now if before.get(at, []) != now.get(at, [])]
+    kept = {at: [each for each in before.get(at, []) if each in now.get(at, [])] for at in changed}
     for at in changed:  # All are revoked first, so that two agents can exchange their keys.
-        config = credentials.replaced(config, at, credentials.when_revoked(at))
+        config = credentials.replaced(config, at, kept[at])
     for at in changed:
-        if value := now.get(at):
-            config = _accepting(config, at, value)
+        for value in [each for each in now.get(at, []) if each not in kept[at]]:
+            candidate = credentials.replaced(config, at, [*kept[at], value])
+            if value.isprintable() and not any(checks.credential_errors(candidate)):  # As a load checks.
+                config = candidate
+                kept[at].append(value)
     return replace(last_good, config=config, credential_templates=templates)
 
 
-def _accepting(config: Config, at: Location, value: str) -> Config:
-    """Returns the configuration with the new value, or as it is if a load would refuse that value."""
-    candidate = credentials.replaced(config, at, value)
-    return candidate if value.isprintable() and not any(checks.credential_errors(candidate)) else config
-
-
-def _still_written(last_good: Loaded, source: Source, given: Variables) -> dict[Location, str]:
+def _still_written(last_good: Loaded, source: Source, given: Variables) -> dict[Location, list[str]]:
     """Returns the templates of the credentials that the rejected file does not take away."""
-    templates, in_force = last_good.credential_templates, credentials.of(last_good.config)
+    templates, in_force = last_good.credential_templates, credentials.by_setting(last_good.config)
     try:
         values = loader.as_written(source)
     except ConfigError:
@@ -50,20 +47,19 @@ def _still_written(last_good: Loaded, source: Source, given: Variables) -> dict[
         return templates
     everything = "\n".join(_texts_in(values))
     kept = {}
-    for at, template in templates.items():
-        written = _text_at(values, at)
-        if written is None:  # A misspelt or misplaced `key` is a typo, and not a revocation.
-            if re.search(rf"(?<![\w-]){re.escape(template)}(?![\w-])", everything):
-                kept[at] = template
-        elif written == template or (at in in_force and expanded(written, given) == in_force[at]):
-            kept[at] = written
+    for at, before in templates.items():
+        written = credentials.value_at(values, at)
+        if isinstance(written, str | list):
+            # A list that has lost its brackets or a comma is a typo, and not a revocation.
+            texts = [each for text in _texts_in(written) for each in (text, *re.split(r"[\s,，]+", text))]
+            kept[at] = [
+                each
+                for each in dict.fromkeys(texts)
+                if each in before or expanded(each, given) in in_force.get(at, ())
+            ]
+        else:  # So is a misspelt or misplaced `key`.
+            kept[at] = [x for x in before if re.search(rf"(?<![\w-]){re.escape(x)}(?![\w-])", everything)]
     return kept
-
-
-def _text_at(value: Any, at: Location) -> str | None:
-    for step in at:
-        value = value.get(step) if isinstance(value, dict) else None
-    return value if isinstance(value, str) else None
 
 
 def _texts_in(value: Any) -> Iterator[str]:

@@ -37,11 +37,7 @@ class Agents:
 
     def __init__(self, config: Config) -> None:
         self._default, self._agents = config.default_agent, config.agents
-        self._by_digest = {
-            digest_of(agent.key.get_secret_value()): name
-            for name, agent in config.agents.items()
-            if agent.key
-        }
+        self._by_digest = {digest_of(key): name for name, agent in config.agents.items() for key in agent.keys}
 
     def identify(self, keys: set[str], headers: CIMultiDictProxy[str], *, on_loopback: bool) -> str:
         """Returns the agent's name, given the request's Sidegate keys. Raises UNAUTHENTICATED.

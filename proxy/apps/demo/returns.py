@@ -63,8 +63,8 @@ async def finish(sidecar: Sidecar, run: JsonObject) -> None:
 
 
 def _key(config: Config) -> dict[str, str]:
-    key = config.agents[AGENT].key
-    return {"X-Sidegate-Key": key.get_secret_value() if key else ""}
+    keys = config.agents[AGENT].keys
+    return {"X-Sidegate-Key": keys[0] if keys else ""}
 
 
 async def _events(response: aiohttp.ClientResponse) -> AsyncIterator[JsonObject]:

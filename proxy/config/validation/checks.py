@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from adapters import connectors
 from proxy import discovery
+from proxy.config import credentials
 from proxy.config.document import Location, Problem, clashes
 from proxy.config.schema import Config, Upstream
 from proxy.config.sections.identity import KEY_PREFIX
@@ -140,12 +141,11 @@ def _agents(config: Config) -> Iterator[Problem]:
 def credential_errors(config: Config) -> Iterator[Problem]:
     """Yields an error for each credential that is malformed, used twice or easy to guess."""
     keys: list[tuple[str, Location]] = []
-    for name, agent in config.agents.items():
-        if agent.key:
-            key = agent.key.get_secret_value()
-            keys.append((key, ("agents", name, "key")))
+    for at, key in credentials.of(config).items():
+        if at[0] == "agents":
+            keys.append((key, at))
             if not re.fullmatch(KEY_PREFIX + r"[!-~]+", key):
-                yield Problem(keys[-1][1], f"an agent's key is {KEY_PREFIX} and then ASCII, without spaces")
+                yield Problem(at, f"an agent's key is {KEY_PREFIX} and then ASCII, without spaces")
     yield from clashes(keys, "this key")
     if config.jwt and config.jwt.secret and len(config.jwt.secret) < _SHORTEST_JWT_SECRET:
         yield Problem(("jwt", "secret"), f"use at least {_SHORTEST_JWT_SECRET} characters")
