@@ -40,9 +40,6 @@ class State(Section):
     lease: Duration = 30.0
     outage: Outage = Outage()
 
-    def __hash__(self) -> int:
-        return hash((self.redis, self.namespace))  # The list of keys has no hash.
-
     @field_validator("redis")
     @classmethod
     def _is_an_address(cls, url: SecretStr) -> SecretStr:

@@ -1,5 +1,6 @@
 """The issued keys of one store, as one sidecar knows them."""
 
+import asyncio
 import hmac
 import time
 from dataclasses import replace
@@ -30,6 +31,7 @@ class KeyRing:
         self.store, self._cipher = store, cipher
         self.index = KeyIndex(store)
         self._cached = LRUCache[str, IssuedKey](_MAX_CACHED)
+        self._loading: dict[str, asyncio.Task[IssuedKey | ProxyError | None]] = {}
         self._waiting = 0
         self._unwritten_uses: dict[str, float] = {}
         self._written_uses: dict[str, float] = {}
@@ -78,9 +80,22 @@ class KeyRing:
         """Returns a key with those above it, or None if the store lacks any of them."""
         if key := self._cached.get(key_id):
             return key
-        row = (await self.store.get([key_id])).get(key_id)
-        if row and (key := await self.restored(row)):
-            key = self._cached.setdefault(key_id, key)
+        if key_id not in self._loading:
+            self._loading[key_id] = asyncio.create_task(self._load(key_id))
+        loaded = await asyncio.shield(self._loading[key_id])
+        if isinstance(loaded, ProxyError):  # Each caller needs an error of its own, which its ingress edits.
+            raise ProxyError(loaded.code, loaded.message, reasons=loaded.reasons, retry_after=1)
+        return loaded
+
+    async def _load(self, key_id: str) -> IssuedKey | ProxyError | None:
+        try:
+            row = (await self.store.get([key_id])).get(key_id)
+            if key := await self.restored(row) if row else None:
+                self._cached[key_id] = key
+        except ProxyError as error:
+            return error
+        finally:
+            del self._loading[key_id]
         return key
 
     async def restored(self, row: StoredKey) -> IssuedKey | None:

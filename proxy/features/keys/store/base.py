@@ -20,7 +20,7 @@ class StoredKey(NamedTuple):
     body: str
     """The key's hash and its terms, as JSON, which may be encrypted."""
     pool: str
-    """The wider of the two groups of keys whose sizes are bounded. It is empty for an operator's key."""
+    """The wider of two bounded groups: the agent that first delegated, or nothing for an operator's key."""
     owner: str
     """The narrower group, which keeps one tenant or one caller from using up the pool."""
     kept_until: float

@@ -12,6 +12,7 @@ from typing import Any
 from proxy.features.keys.store.base import LISTED_FOR, PAGE, Change, Changes, KeyStore, StoredKey
 from proxy.storage.losses import Loss
 from proxy.storage.redis.backend import RedisStorage
+from proxy.storage.redis.memory_shares import KEY_OVERHEAD
 from proxy.storage.redis.scripts import Argument, Command, Script, lua_of
 
 _SCRIPT = Script(lua_of(__file__))
@@ -22,14 +23,17 @@ _RENEW_COPIES_EVERY = 86400.0
 
 class RedisKeys(KeyStore):
     def __init__(self, storage: RedisStorage) -> None:
-        self._connection = storage.connection
+        self._connection, self._shares = storage.connection, storage.shares
         self._connection.on_loss.append(self._restore)
         self._copies_renewed_at = time.monotonic()
 
     async def add(self, key: StoredKey, most_in_pool: int, most_of_owner: int) -> bool:
+        self._shares.require_room(key.pool)
         arguments = "add", most_in_pool, most_of_owner, *_arguments_of(key)
         if is_added := bool(await self._connection.run(_SCRIPT, *arguments, keys=_keys_of(key))):
             self._keep_copy(key)
+            if key.pool:
+                self._shares.note(key.pool, len(key.body) + 2 * KEY_OVERHEAD, key.kept_until - time.time())
         return is_added
 
     async def get(self, ids: Sequence[str]) -> dict[str, StoredKey]:
