@@ -71,7 +71,7 @@ class Loaded:
     config: Config
     document: Document
     warnings: list[str]
-    credential_templates: dict[Location, str] = field(repr=False)
+    credential_templates: dict[Location, list[str]] = field(repr=False)
     """Each credential as it is written in the file, even one whose own file is missing."""
     superseded_variables: list[str]
     """The variables whose credential came from a file.
@@ -91,7 +91,7 @@ class Loaded:
 
 
 def _is_secret(at: Location) -> bool:
-    return at[-1] in SECRET_KEYS or at[:2] in (("audit", "previous_keys"), ("state", "key"))
+    return at[-1] in SECRET_KEYS or credentials.is_credential(at) or at[:2] in (("audit", "previous_keys"), ("state", "key"))
 
 
 def load(source: Source) -> Loaded:
@@ -114,13 +114,12 @@ def load(source: Source) -> Loaded:
         raise document.error(problems)
     config = _with_pins(config, source, given)
     warnings = [document.describe(each) for each in (*revoked, *document.warnings, *checks.warnings(config))]
-    templates = {at: text for at, text in document.templates.items() if credentials.is_credential(at)}
-    names = [name for at in templates for name in document.variables.get(at, ())]
+    names = [name for at, read in document.variables.items() if credentials.is_credential(at) for name in read]
     return Loaded(
         source.amend(config) if source.amend else config,
         document,
         warnings,
-        credentials.of(config) | templates,
+        credentials.as_written(config, document),
         list(filter(given.is_read_from_a_file, names)),
     )
 

@@ -40,6 +40,7 @@ from proxy.config.values import (
     Pattern,
     RequestLineValue,
     Secret,
+    Secrets,
     UpstreamName,
     VariableName,
     Version,
@@ -188,7 +189,7 @@ class Model(Section):
 class Agent(Section):
     """One entry of `agents`: a product, and what it is granted."""
 
-    key: Secret | None = None
+    key: Secrets = []
     mode: Mode | None = None
     trust_user: bool = False
     require_jwt: bool = False
@@ -213,6 +214,11 @@ class Agent(Section):
     screening: Screening | None = None
     knowledge: Search = Search()
     run: Run | None = None
+
+    @property
+    def key_values(self) -> list[str]:
+        """The agent's configured keys. The first is the one that Sidegate gives to a product."""
+        return [each.get_secret_value() for each in self.key]
 
 
 class Tool(Section):

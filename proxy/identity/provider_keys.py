@@ -49,7 +49,7 @@ class ProviderKeys:
 
     def __init__(self, config: Config) -> None:
         self._admin_token = config.admin.token and config.admin.token.get_secret_value()
-        self._agent_keys = [key for agent in config.agents.values() for key in agent.keys]
+        self._agent_keys = [key for agent in config.agents.values() for key in agent.key_values]
         self._audiences = list(filter(None, (config.jwt and config.jwt.audience, config.admin.audience)))
 
     def find(

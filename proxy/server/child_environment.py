@@ -55,7 +55,7 @@ def child_environment(
     }
 
     agent = config.agents.get(config.default_agent or "")
-    key = agent.keys[0] if agent and agent.key else PLACEHOLDER_KEY
+    key = agent.key_values[0] if agent and agent.key else PLACEHOLDER_KEY
     child |= dict.fromkeys(loaded.key_variables(), key)
     urls: dict[str, str] = {}
     for kind, provider in CLIENTS.items():

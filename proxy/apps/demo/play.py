@@ -21,7 +21,7 @@ async def play(url: str, config: Config, scenes: Iterable[Scene]) -> None:
             agent = config.agents[scene.agent]
             grants = ", ".join(agent.models + agent.tools) or "nothing"
             print(f"\n{scene.title}: agent {scene.agent}, granted {grants}")
-            key = agent.keys[0] if agent.key else ""
+            key = agent.key_values[0] if agent.key else ""
             for step in scene.steps:
                 if isinstance(step, Conversation):
                     print(f'  {step.title}. With only an API key, the product asks: "{step.prompt}"')

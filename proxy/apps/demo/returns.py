@@ -63,7 +63,7 @@ async def finish(sidecar: Sidecar, run: JsonObject) -> None:
 
 
 def _key(config: Config) -> dict[str, str]:
-    keys = config.agents[AGENT].keys
+    keys = config.agents[AGENT].key_values
     return {"X-Sidegate-Key": keys[0] if keys else ""}
 
 

@@ -9,16 +9,16 @@ from proxy.upstream.auth.base import Auth, Caller, OutgoingRequest
 from proxy.upstream.auth.source import Services
 
 
-def agent_keys_of(config: Config) -> dict[str, str]:
-    """Returns the key of each agent that has one, by the agent's name."""
-    return {name: agent.key.get_secret_value() for name, agent in config.agents.items() if agent.key}
+def agent_keys_of(config: Config) -> dict[str, list[str]]:
+    """Returns the configured keys of each agent, by the agent's name."""
+    return {name: agent.key_values for name, agent in config.agents.items()}
 
 
 class Credentials:
     """The credentials of one upstream. Whatever is the same for every request is worked out once."""
 
     def __init__(
-        self, settings: Upstream, agent_keys: Mapping[str, str], services: Services | None = None
+        self, settings: Upstream, agent_keys: Mapping[str, Sequence[str]], services: Services | None = None
     ) -> None:
         """`services` is needed only if the upstream uses OAuth."""
         auth = settings.auth
@@ -61,9 +61,10 @@ class Credentials:
         if self._passes_callers_keys:
             headers.extend((name, value) for name, value in callers_keys if not sidegate_key_in(value))
         # A product may repeat its "API key" in a header of its own, and that key is Sidegate's.
-        if caller and (key := self._agent_keys.get(caller.agent)) and key in "\n".join(headers.values()):
-            for name in [name for name, value in headers.items() if key in value]:
-                headers.popall(name, None)
+        for key in self._agent_keys.get(caller.agent, ()) if caller else ():
+            if key in "\n".join(headers.values()):
+                for name in [name for name, value in headers.items() if key in value]:
+                    headers.popall(name, None)
 
         if self._api_key and self._provider:
             callers_headers = {name.lower() for name, _ in callers_keys}

@@ -76,4 +76,46 @@ def test_a_missing_variable_or_provider_key_is_still_an_error(source):
 
 def test_a_prefix_is_not_left_over_as_the_key(source):
     source.file.write_text(GOOD.replace("${file:a.key}", f"{NEW}-${{file:absent}}"))
-    assert loader.load(source).config.agents["a"].key is None
+    assert loader.load(source).config.agents["a"].key == []
+
+
+C = "sg-0c6f83b5a2d97e14"
+LISTED = GOOD.replace('"${file:a.key}"', f'["${{file:a.key}}", {C}, "${{OLD:-}}"]')
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "in_the_file", "kept"),
+    [
+        ("", "", A, [A, C]),
+        ("", "", NEW, [C, NEW]),
+        ("", "", "", [C]),
+        ("", "", B, [C]),
+        (f"{C}, ", "", A, [A]),
+        (f"{C}, ", f"{NEW}, ", A, [A]),
+        (f"{C}, ", f"{C} {NEW}, ", A, [A, C]),
+        ("key: [", "kye: [", A, [A, C]),
+    ],
+    ids=["same", "rotated", "emptied", "another's", "removed", "replaced", "no comma", "typo"],
+)
+def test_each_key_of_a_list_is_followed_on_its_own(source, old, new, in_the_file, kept):
+    source.file.write_text(LISTED)
+    loaded = loader.load(source)
+    (source.folder / "a.key").write_text(in_the_file)
+    source.file.write_text(LISTED.replace(old, new) + "limts: []\n")
+    agents = revocation.with_current_credentials(loaded, source).config.agents
+    assert (agents["a"].key_values, agents["b"].key_values) == (kept, [B])
+
+
+def test_a_list_loads_without_the_key_whose_file_is_missing(source):
+    source.file.write_text(LISTED)
+    (source.folder / "a.key").unlink()
+    loaded = loader.load(source)
+    assert (loaded.config.agents["a"].key_values, "agents.a.key[0]: it is revoked" in loaded.warnings[0]) == ([C], True)
+    assert (C in loaded.config.secrets(), "OLD" in loaded.secret_variables()) == (True, True)
+
+
+@pytest.mark.parametrize(("second", "fault"), [("sg-1234", "guessed"), ("4be1c07d93f25a68", "sg-"), (B, "this key")])
+def test_every_key_of_a_list_is_checked(source, second, fault):
+    source.file.write_text(LISTED.replace(C, second))
+    with pytest.raises(ConfigError, match=fault):
+        loader.load(source)

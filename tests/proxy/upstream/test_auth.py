@@ -27,7 +27,7 @@ class EchoAuth(Auth):
 
 def credentials_of(kind="http", **settings):
     upstream = Upstream(kind=kind, url="http://127.0.0.1").model_copy(update=settings)
-    return Credentials(upstream, {"support": "sg-made-up"})
+    return Credentials(upstream, {"support": ["sg-newer", "sg-made-up"]})
 
 
 def request(**headers):
