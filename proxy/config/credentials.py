@@ -23,7 +23,9 @@ def by_setting(config: Config) -> dict[Location, list[str]]:
     """Returns the values of each setting that holds a credential. Only an agent's `key` can have several."""
     single = {ADMIN_TOKEN: config.admin.token, JWT_SECRET: config.jwt.secret if config.jwt else None}
     found = {at: [secret.get_secret_value()] for at, secret in single.items() if secret}
-    return found | {("agents", name, "key"): each.key_values for name, each in config.agents.items() if each.key}
+    return found | {
+        ("agents", name, "key"): each.key_values for name, each in config.agents.items() if each.key
+    }
 
 
 def of(config: Config) -> dict[Location, str]:

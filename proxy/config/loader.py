@@ -91,7 +91,11 @@ class Loaded:
 
 
 def _is_secret(at: Location) -> bool:
-    return at[-1] in SECRET_KEYS or credentials.is_credential(at) or at[:2] in (("audit", "previous_keys"), ("state", "key"))
+    return (
+        at[-1] in SECRET_KEYS
+        or credentials.is_credential(at)
+        or at[:2] in (("audit", "previous_keys"), ("state", "key"))
+    )
 
 
 def load(source: Source) -> Loaded:
@@ -114,7 +118,9 @@ def load(source: Source) -> Loaded:
         raise document.error(problems)
     config = _with_pins(config, source, given)
     warnings = [document.describe(each) for each in (*revoked, *document.warnings, *checks.warnings(config))]
-    names = [name for at, read in document.variables.items() if credentials.is_credential(at) for name in read]
+    names = [
+        name for at, read in document.variables.items() if credentials.is_credential(at) for name in read
+    ]
     return Loaded(
         source.amend(config) if source.amend else config,
         document,

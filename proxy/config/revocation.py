@@ -22,7 +22,9 @@ def with_current_credentials(last_good: Loaded, source: Source) -> Loaded:
     templates = _still_written(last_good, source, given)
     config = last_good.config
     before = credentials.by_setting(config)
-    now = {at: [value for each in texts if (value := expanded(each, given))] for at, texts in templates.items()}
+    now = {
+        at: [value for each in texts if (value := expanded(each, given))] for at, texts in templates.items()
+    }
     changed = [at for at in before | now if before.get(at, []) != now.get(at, [])]
     kept = {at: [each for each in before.get(at, []) if each in now.get(at, [])] for at in changed}
     for at in changed:  # All are revoked first, so that two agents can exchange their keys.

@@ -37,7 +37,9 @@ class Agents:
 
     def __init__(self, config: Config) -> None:
         self._default, self._agents = config.default_agent, config.agents
-        self._by_digest = {digest_of(key): name for name, agent in config.agents.items() for key in agent.key_values}
+        self._by_digest = {
+            digest_of(key): name for name, agent in config.agents.items() for key in agent.key_values
+        }
 
     def identify(self, keys: set[str], headers: CIMultiDictProxy[str], *, on_loopback: bool) -> str:
         """Returns the agent's name, given the request's Sidegate keys. Raises UNAUTHENTICATED.

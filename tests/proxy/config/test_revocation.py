@@ -110,11 +110,16 @@ def test_a_list_loads_without_the_key_whose_file_is_missing(source):
     source.file.write_text(LISTED)
     (source.folder / "a.key").unlink()
     loaded = loader.load(source)
-    assert (loaded.config.agents["a"].key_values, "agents.a.key[0]: it is revoked" in loaded.warnings[0]) == ([C], True)
+    assert (loaded.config.agents["a"].key_values, "agents.a.key[0]: it is revoked" in loaded.warnings[0]) == (
+        [C],
+        True,
+    )
     assert (C in loaded.config.secrets(), "OLD" in loaded.secret_variables()) == (True, True)
 
 
-@pytest.mark.parametrize(("second", "fault"), [("sg-1234", "guessed"), ("4be1c07d93f25a68", "sg-"), (B, "this key")])
+@pytest.mark.parametrize(
+    ("second", "fault"), [("sg-1234", "guessed"), ("4be1c07d93f25a68", "sg-"), (B, "this key")]
+)
 def test_every_key_of_a_list_is_checked(source, second, fault):
     source.file.write_text(LISTED.replace(C, second))
     with pytest.raises(ConfigError, match=fault):

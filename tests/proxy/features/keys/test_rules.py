@@ -51,7 +51,13 @@ DELEGATED = {"delegator": "plain", "configured_parent": digest_of("sg-old")}
         ("trusting", DELEGATED, "boss", None, (None, None, False, "read_only")),
         ("trusting", DELEGATED, None, {"sub": "boss"}, "ANOTHER_USER"),
         ("strict", DELEGATED | {"user": "ida"}, None, None, "UNAUTHENTICATED"),
-        ("strict", DELEGATED | {"user": "a", "claims": {"sub": "a"}}, "b", None, ("a", None, True, "read_only")),
+        (
+            "strict",
+            DELEGATED | {"user": "a", "claims": {"sub": "a"}},
+            "b",
+            None,
+            ("a", None, True, "read_only"),
+        ),
     ],
 )
 def test_the_user_of_a_call(agent, terms, stated, claims, expected):
@@ -70,7 +76,9 @@ def test_the_user_of_a_call(agent, terms, stated, claims, expected):
 def test_a_delegated_key_lasts_while_the_configuration_supports_its_root(plain, is_orphaned):
     agents = Agents(Config.model_validate(merged(SETTINGS, {"agents": {"plain": plain}})))
     assert bool(agents.refusal_of(IssuedKey("key_a", "trusting", **DELEGATED))) is is_orphaned
-    assert agents.refusal_of(IssuedKey("key_b", "trusting", delegator="plain"))  # It is not the default agent.
+    assert agents.refusal_of(
+        IssuedKey("key_b", "trusting", delegator="plain")
+    )  # It is not the default agent.
     assert agents.refusal_of(IssuedKey("key_c", "gone"))
 
 
