@@ -97,6 +97,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Calls have been waiting for approval for 15 minutes.
+      - alert: SidegateSuspended
+        expr: max by (kind, name) (sidegate_suspensions) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A suspension stops the {{ $labels.kind }}{{ with $labels.name }} {{ . }}{{ end }}. See `sidegate suspend list`."
       - alert: SidegateMemoryNotShared
         expr: sum by (agent) (increase(sidegate_refusal_reasons_total{reason="MEMORY_NOT_SHARED"}[15m])) > 0
         labels: {severity: warning}

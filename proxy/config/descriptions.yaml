@@ -54,6 +54,7 @@ Outage:
   limits: Whether each sidecar counts limits on its own, or refuses the calls under them.
   budgets: What happens to a call under a budget.
   duplicates: What happens to a write that cannot be checked for a duplicate.
+  suspensions: What happens to every call while Redis has not responded since startup, so that the sidecar knows only the [suspensions](../guides/emergency-stop.md#when-redis-is-down) in its own folder.
   taint: What happens to a call whose [taint](../guides/injection.md#taint) cannot be read or stored. The default is `refuse` if any tool is `untrusted` or `outbound`, and otherwise `allow`. A call that a [data label](data-labels.md#when-the-store-is-down) could change is refused unless this is set to `allow`.
 Audit:
   dir: The folder of the log. The default is `audit` in `state.dir`.

@@ -5,8 +5,10 @@ from types import MappingProxyType
 
 from adapters.json_text import JsonObject
 from proxy.core.taint import Taint
+from proxy.core.upstream import Candidate
 from proxy.storage.ownership_store import Ownership
 from proxy.storage.resource_store import Resource
+from proxy.tools.catalog import Tool
 
 _NO_VALUES: Mapping[str, str] = MappingProxyType({})
 
@@ -53,6 +55,12 @@ class Facts:
     """Whether policy is given stored facts about a model request, so that its decision cannot be reused."""
     batch: JsonObject | None = None
     """The audit record's `batch`, for a request or a line that concerns one."""
+    held_tool: Tool | None = None
+    """The tool whose call, in a model's response, waits for a person now."""
+    socket_model: Candidate | None = None
+    """The model of a WebSocket's latest turn, since its handshake may not have named one."""
+    run_names: Sequence[str] = ()
+    """The id and the session of the run that the request drives, which it need not have stated."""
     traceparent: str = ""
     job_id: str | None = None
     """The id of the longer piece of work that the request is part of. Records show it as `turn_id`."""

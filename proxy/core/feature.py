@@ -54,6 +54,11 @@ class Feature:
     holds_in_observe_mode: ClassVar[bool] = False
     """Whether the feature's refusals apply in observe mode. If not, they are only recorded."""
 
+    @property
+    def is_dormant(self) -> bool:
+        """Whether no hook of the feature is called for now. It calls `Host.refresh_hooks` after a change."""
+        return False
+
     # The life of the feature
 
     @classmethod

@@ -14,6 +14,13 @@ class Hooks:
     """For each hook of `Feature`, the methods that override it, in the order of the features."""
 
     def __init__(self, features: Sequence[Feature], *, is_observing: bool = False) -> None:
+        self._features, self._is_observing = features, is_observing
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Gathers the hooks of the features that are not dormant. Requests in flight get them too."""
+        features, is_observing = [each for each in self._features if not each.is_dormant], self._is_observing
+
         def gather(
             hook: Hook, would: Refusal | None = None, waiving: Hook = observe.waiving
         ) -> tuple[Hook, ...]:

@@ -69,6 +69,12 @@ class Host:
         if self.on_flow_end:
             self.on_flow_end(flow)
 
+    def refresh_hooks(self) -> None:
+        """Gathers the hooks of every plan in use again, after a feature has woken or become dormant."""
+        for plan in {self.plan, *(flow.plan for flow in self.tasks.values())}:
+            plan.hooks.refresh()
+            plan.observing_hooks.refresh()
+
     def stop_flows(self, error_for: Callable[[Flow], ProxyError | None]) -> int:
         """Stops each request in flight for which `error_for` returns an error, and returns their number.
 

@@ -244,6 +244,16 @@ class ApprovalService(ABC):
         """Opens the approval of this name, or joins it. `progress` is what the approver is shown."""
 
 
+class EmergencyStop(ABC):
+    """Knows what an operator has suspended."""
+
+    @abstractmethod
+    def refusal_of(
+        self, caller: Caller, tool: Tool | None, sessions: Sequence[str | None]
+    ) -> ProxyError | None:
+        """Returns the error that this call would get now, or None. `sessions` are its MCP session and run."""
+
+
 class Interceptor(ABC):
     """Intercepts every upstream request, to record its response or to replay a recorded one."""
 

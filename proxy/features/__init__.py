@@ -5,6 +5,7 @@ each other.
 """
 
 ORDER = (
+    "suspensions",  # Before all that could send or spend anything for a request. It has no `on_admit`.
     "bulkheads",  # First, so that a request which must queue has not been read yet.
     "transcripts",
     "taint",  # Before redaction, which masks the values that it recalls from earlier turns.

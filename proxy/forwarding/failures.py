@@ -54,7 +54,7 @@ def stop_error(flow: Flow, *, may_have_run: bool = False) -> ProxyError:
 
 def _is_at_risk(attempt: Attempt) -> bool:
     progress = attempt.progress
-    is_write = progress.has_effects or not progress.is_repeatable
+    is_write = progress.has_effects if progress.is_tool else not progress.is_repeatable
     is_unanswered = progress.is_rpc or not progress.is_committed
     return progress.follows_unknown or (progress.is_sent and is_write and is_unanswered)
 

@@ -53,7 +53,8 @@ def rpc_error_body(flow: Flow, error: ProxyError) -> tuple[int, JsonObject]:
     RPC error.
     """
     envelope, (message, _, is_sessionless) = TOOL_ERRORS.error_body(error, flow.id), message_of(flow)
-    is_for_the_client = error.rpc_code or (flow.decisions.evaluation is None and error.status < 500)
+    is_undecided = flow.decisions.evaluation is None and error.code != "SUSPENDED"
+    is_for_the_client = error.rpc_code or (is_undecided and error.status < 500)
     if flow.tool and message.is_request and not is_for_the_client:
         result = messages.tool_result(
             envelope, flow.attempt.blocks if isinstance(flow.attempt, ToolAttempt) else ()

@@ -207,6 +207,8 @@ class Comparison:
 
         That outcome is reliable, because it was decided on the real arguments and not on masked ones.
         """
+        if any(each["code"] == "SUSPENDED" for each in original.recorded["reasons"]):
+            return None  # It was not policy that removed the call.
         engine, then = self._simulators[0].engine, original.subject | {"action": original.action}
         # A server's policy may have changed without a new revision.
         is_same_policy = (

@@ -227,3 +227,20 @@ tests:
           - exp_labels: {agent: bad, severity: warning}
             exp_annotations:
               summary: bad asked for another product's memory. See `sidegate audit list --code MEMORY_NOT_SHARED`.
+  - interval: 1m
+    input_series:
+      - {series: 'sidegate_suspensions{kind="agent", name="bad", instance="one"}', values: _x20 1x9}
+      - {series: 'sidegate_suspensions{kind="agent", name="bad", instance="two"}', values: _x20 1x9}
+      - {series: 'sidegate_suspensions{kind="user"}', values: 0x20 2x9}
+      - {series: 'sidegate_suspensions{kind="tool"}', values: 0x30}
+    alert_rule_test:
+      - {alertname: SidegateSuspended, eval_time: 0m}
+      - alertname: SidegateSuspended
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {kind: agent, name: bad, severity: warning}
+            exp_annotations:
+              summary: A suspension stops the agent bad. See `sidegate suspend list`.
+          - exp_labels: {kind: user, severity: warning}
+            exp_annotations:
+              summary: A suspension stops the user. See `sidegate suspend list`.

@@ -23,6 +23,7 @@ from tests.support.model_responses import Reply
 from tests.support.programs import eventually
 from tests.support.sidecar import CHAT, FREE_PORTS, Sidecar, prompt
 from tests.support.sockets import coverage as sockets
+from tests.support.suspensions import suspended
 from tests.support.upstream import Upstream
 
 for module in pkgutil.walk_packages(proxy.ingress.__path__, "proxy.ingress."):  # Most load on first use.
@@ -382,6 +383,14 @@ def approvals(pair):
     assert not [each for each in pair.upstream.received if not each.format and endpoints.is_execution(each)]
 
 
+def suspensions(pair):
+    send = pair.ready()
+    pair.upstream.received.clear()
+    with suspended(pair.sidecar, user=pair.user):
+        assert "SUSPENDED" in pair.codes(send())
+    assert pair.upstream.received == []
+
+
 def recording(pair):
     send, cassette = pair.ready(), pair.sidecar.folder / "calls.jsonl"
     before = cassette.read_bytes()
@@ -421,6 +430,7 @@ CHECKS = {
         quotas,
         tool_cache,
         approvals,
+        suspensions,
         recording,
         tracing,
         shadow,

@@ -14,6 +14,7 @@ from tests.support.endpoints import ADMIN, admin, bearer, pending
 from tests.support.programs import eventually
 from tests.support.redis_servers import Redis
 from tests.support.sidecar import CHAT, FREE_PORTS, Sidecar, prompt
+from tests.support.suspensions import suspend
 
 ROLES = {"admin": "root", "approver": "manager", "auditor": "auditor"}
 OTHERS = ("rival", "nobody")
@@ -52,7 +53,10 @@ def act(sidecar, upstream, who):
     changer = bearer(f"{mark}-admin", roles=["root"], tenant=tenant)
     change = admin(sidecar, "PUT", "/api/tools/crm.refund", {"description": f"{mark}-change"}, changer)
     key = admin(sidecar, "POST", "/api/keys", {"agent": "support", "name": f"{mark}-key"}, changer)
+    within = {"tenant": tenant} if tenant else {}
+    suspension = suspend(sidecar, session=f"{mark}-stopped", reason=f"{mark}-reason", **within).json["id"]
     return SimpleNamespace(
+        suspension=suspension,
         key=key.json["id"],
         user=user,
         tenant=tenant,
@@ -95,6 +99,9 @@ def probes(other):
         "inbox": ["/api/inbox", "/api/inbox?state=all"],
         "breakers": ["/api/breakers"],
         "reset": ["/api/breakers/openai/reset"],
+        "suspensions": [f"/api/suspensions{each}" for each in filters],
+        "suspend": [("/api/suspensions", {"agent": "support", "tenant": "rival", "reason": "Prying"})],
+        "lift": [f"/api/suspensions/{other.suspension}"],
         "memory": memories,
         "erase": memories,
         "create_key": [("/api/keys", {"agent": "support", "tenant": "rival"})],
@@ -121,7 +128,7 @@ def state_of(world):
     others = [getattr(world, each) for each in OTHERS]
     targets = [each for other in others for each in (*probes(other)["approval"], probes(other)["memory"][1])]
     targets += [f"/api/keys/{other.key}" for other in others]
-    return [admin(world.sidecar, "GET", each).json for each in (*targets, "/api/tools")]
+    return [admin(world.sidecar, "GET", each).json for each in (*targets, "/api/suspensions", "/api/tools")]
 
 
 @pytest.mark.parametrize("role", ROLES)

@@ -105,6 +105,8 @@ def _apply_reply(client: RunClient, step: Step, reply: Reply, share: int, *, may
     has_ending = reply.was_attempted or reply.has_stored_ending
     if refusal.retryable and not has_ending and (may_have_run or refusal.code.endswith("_UNAVAILABLE")):
         raise Stop("paused", refusal.code, refusal.message)
+    if refusal.code == "SUSPENDED" and refusal.reasons[0]["part"] != "action" and not has_ending:
+        raise Stop.by(refusal)  # It is the caller that is suspended, so no other step could be made either.
     if refusal.code == "OUTCOME_UNKNOWN":
         step.fail(refusal.code, refusal.message, "unknown")
     elif reply.outcome == "unknown":  # Such as a write whose result is withheld.

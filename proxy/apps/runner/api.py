@@ -106,6 +106,7 @@ class _RunRequest:
         # Taint and runaway guards go by session, so a run without one is its own.
         own = replace(context, **run.stated)
         own.session = own.session or run.id
+        flow.facts.run_names = run.id, own.session
         principal = subrequests.principal_of(flow)._replace(context=own, totals=run.tab, job_id=run.id)
         client = RunClient(flow.plan.host, principal, settings.timeout, wants_all_rows=bool(run.flow))
         driver = Driver(client, settings, run, slot, saved.version if saved else 0)
@@ -129,7 +130,7 @@ class _RunRequest:
             return driver.run
         try:
             with self._flow.waiting():
-                await driver.drive()
+                await driver.drive(self._flow)
         except Superseded:
             saved = await self._runner.runs.get(slot)
             stored = Run.unpack(saved.value) if saved else None

@@ -139,7 +139,7 @@ class Chooser:
         if refusal := reply.error:
             if refusal.code == "APPROVAL_PENDING":
                 raise SessionHeld(refusal.details["approval_id"])
-            raise Stop("paused" if refusal.retryable else "failed", refusal.code, refusal.message)
+            raise Stop.by(refusal)
         usage = reply.usage
         if usage and not usage.estimated:
             run.scale = max(run.scale, _MARGIN * usage.input / size)

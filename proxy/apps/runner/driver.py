@@ -21,7 +21,9 @@ from proxy.apps.runner.client import RunClient
 from proxy.apps.runner.config import Run as Settings
 from proxy.apps.runner.record import Run, Step, Stop
 from proxy.apps.runner.store.base import Slot
+from proxy.core.flow import Flow
 from proxy.errors import ProxyError
+from proxy.forwarding.failures import stop_error
 
 MAX_FAILURES = 3
 """The number of consecutive model responses that may lead only to failed steps."""
@@ -76,7 +78,7 @@ class Driver:
         self._erased += erased
         self._version, self._last_saved = stored.version, stored.value
 
-    async def drive(self) -> None:
+    async def drive(self, flow: Flow) -> None:
         """Works on the run until it ends or pauses. If the task is cancelled, the run is saved as paused."""
         try:
             try:
@@ -86,13 +88,17 @@ class Driver:
         except (asyncio.CancelledError, ConnectionError):
             if not self.run.has_ended:
                 self.on_change, self.run.status = None, "paused"
-                self.run.reason = {
-                    "code": "INTERRUPTED",
-                    "message": "Its caller left, or its sidecar stopped.",
-                }
+                self.run.reason = _reason_for_interruption(flow)
+                if flow.stopped_by:
+                    flow.stopped_by.details["turn_id"] = self.run.id
+                    stop_error(flow, may_have_run=any(map(self._is_a_write_under_way, self.run.steps)))
                 with suppress(ProxyError, Superseded):
                     await self.save()
             raise
+
+    def _is_a_write_under_way(self, step: Step) -> bool:
+        is_a_call = step.kind == "tool" and step.status == "running" and not self.run.held_by
+        return is_a_call and self._client.context.catalog.named(step.name).has_effects
 
     async def cancel(self) -> None:
         """Cancels the run, and withdraws its pending approvals so that no write can follow later."""
@@ -144,7 +150,7 @@ class Driver:
     async def _permitted_tools(self) -> Offer:
         reply, catalog = await self._client.get("/tools"), self._client.context.catalog
         if refusal := reply.error:
-            raise Stop("paused" if refusal.retryable else "failed", refusal.code, refusal.message)
+            raise Stop.by(refusal)
         return {
             each["name"]: {"description": each["description"], "parameters": each["inputSchema"]}
             for each in reply.body["data"]
@@ -265,6 +271,12 @@ class Driver:
                 await self._client.context.storage.wipe_erased(is_command=False)
         if run.status in ("completed", "partial"):
             await recollection.note_turn(self._client, run, self._slot, self._settings.retention)
+
+
+def _reason_for_interruption(flow: Flow) -> dict[str, str]:
+    if error := flow.stopped_by:
+        return {"code": error.code, "message": error.message}
+    return {"code": "INTERRUPTED", "message": "Its caller left, or its sidecar stopped."}
 
 
 def _stop_if_looping(run: Run) -> None:

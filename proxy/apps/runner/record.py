@@ -24,6 +24,12 @@ class Stop(Exception):
         self.status = status
         self.reason = {"code": code, "message": message} if code else None
 
+    @classmethod
+    def by(cls, refusal: ProxyError) -> "Stop":
+        """Returns the stop for a refused request. The run is only paused if the refusal will pass."""
+        will_pass = refusal.retryable or refusal.code == "SUSPENDED"
+        return cls("paused" if will_pass else "failed", refusal.code, refusal.message)
+
 
 @dataclass
 class Step:

@@ -24,6 +24,7 @@ class Outage(Section):
     limits: Literal["local", "refuse"] = "local"
     budgets: Literal["refuse", "allow"] = "refuse"
     duplicates: Literal["refuse", "allow"] = "refuse"
+    suspensions: Literal["allow", "refuse"] = "allow"
     taint: Literal["refuse", "allow"] | None = None
 
 

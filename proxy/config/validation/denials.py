@@ -97,6 +97,11 @@ def unknown_tool(pattern: str, config: Config, agent: str, listed: Mapping[str, 
     return "it matches no known tool" + (f"; the nearest is `{meant}`" if meant else "")
 
 
+def known_tools(config: Config) -> list[str]:
+    """Returns every name that the configuration lets a grant or a denial match."""
+    return [*_named_in(config), *_undeclared(config)]
+
+
 def _undeclared(config: Config) -> list[str]:
     """Returns the names that a denial can match although no tool is declared under them."""
     return [

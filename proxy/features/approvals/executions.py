@@ -220,8 +220,10 @@ class Executions:
 
     async def _store_ending(self, flow: Flow, entry: Entry, error: ProxyError | None) -> None:
         is_attended, attempt = flow.downstream.is_attended, last_attempt(flow)
-        is_withdrawn = flow.stopped_by is not None and entry.kind == "call"
-        if not is_withdrawn and _may_be_sent_again(attempt, entry, error, is_attended=is_attended):
+        is_stopped = flow.stopped_by is not None or (error is not None and error.code == "SUSPENDED")
+        if not (is_stopped and entry.kind == "call") and _may_be_sent_again(
+            attempt, entry, error, is_attended=is_attended
+        ):
             flow.state[ApprovalState].left_no_trace = True
             await self._ledger.release(
                 entry.id, retry_in=RETRY_UNATTENDED_IN if entry.is_detached and not is_attended else None

@@ -3,7 +3,9 @@
 Such a call never reaches an endpoint, so this is the only place at which it can wait.
 """
 
+import asyncio
 import time
+from contextlib import suppress
 
 from adapters.connectors.contract import Result
 from proxy.authorization.evaluate import evaluate
@@ -90,9 +92,16 @@ class Proposals:
         entry = await approvals.request(
             flow, snapshot_of(flow, tool, call.arguments, decision), draft, is_idempotent=tool.is_idempotent
         )
+        flow.facts.held_tool = tool
         try:
             entry = await approvals.wait_for_decision(flow, entry, deadline, call.while_waiting)
+        except asyncio.CancelledError:
+            if flow.stopped_by:
+                with suppress(ProxyError):
+                    await approvals.withdraw(entry.id, flow.stopped_by.message)
+            raise
         finally:
+            flow.facts.held_tool = None
             state.of_proposals = [*state.of_proposals, {"id": entry.id, "state": entry.state}]
         if entry.state == "pending":
             raise pending_error(flow, entry)

@@ -24,7 +24,7 @@ from proxy.tools import arguments, output_tools
 from proxy.tools.catalog import Tool
 
 _UNNAMED = "(unnamed)"
-_REMOVING_THE_CALL = ("DENIED", "INVALID_ARGUMENTS", "APPROVAL_PENDING")
+_REMOVING_THE_CALL = ("DENIED", "SUSPENDED", "INVALID_ARGUMENTS", "APPROVAL_PENDING")
 """The errors that remove one call. Any other ends the whole response."""
 
 
@@ -111,7 +111,9 @@ class ToolCallGuard:
                 raise
             reasons = error.reasons or [{"part": "approval", "code": error.code, "message": error.message}]
             why = tuple(error.details.get("confirm_reasons", ()))
-            return Evaluation(action, Decision(False, reasons, confirm_reasons=why))
+            denial = Decision(False, reasons, confirm_reasons=why)
+            holds = error.code == "SUSPENDED" and flow.caller.is_observed  # Observe mode waives none of it.
+            return Evaluation(action, denial, waived=denial if holds else None)
 
     async def _evaluate_output(self, tool: Tool, call: ProposedToolCall) -> Evaluation:
         """Evaluates an output tool. Arguments that are not JSON pass, since the framework then asks again."""

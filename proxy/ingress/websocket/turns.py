@@ -178,6 +178,8 @@ class TurnIngress(ModelIngress):
     async def _write(self, flow: Flow, attempt: ModelAttempt) -> None:
         if not self.turn.is_aside:
             self._session.latest = flow
+            if attempt.request.summary.models:
+                self._session.flow.facts.socket_model = attempt.candidate
             # A session that resumes this one must find its taint and its placeholders.
             ids = filter(None, {self._session.state.stored_id, *self._session.resumed})
             attempt.stored_ids = [(each, []) for each in ids]

@@ -13,6 +13,8 @@ from proxy.admin_support import api
 from proxy.admin_support.access import Access
 from proxy.admin_support.api import GenerationView, Process
 from proxy.config import overlay
+from proxy.core.caller import Caller
+from proxy.core.ports import EmergencyStop
 from proxy.detection import sensitive
 from proxy.errors import ProxyError
 from proxy.features.approvals.admin import tool_changes
@@ -20,6 +22,7 @@ from proxy.features.approvals.descriptions import approvers_of, describe, secret
 from proxy.features.approvals.feature import ApprovalFeature
 from proxy.features.approvals.signatures import Signatures
 from proxy.features.approvals.store.base import Entry, Ledger, State
+from proxy.identity.caller import ClientContext, User
 from proxy.policy.confirmations import ADMINS, ApproverGroup, unmet
 from proxy.tools.snapshot import Snapshot
 
@@ -161,6 +164,20 @@ async def _sign(generation: GenerationView, access: Access, entry: Entry) -> boo
     return not others or not unmet(others, (each.group for each in await signatures.of(entry)))
 
 
+async def _suspension_of(generation: GenerationView, entry: Entry) -> ProxyError | None:
+    """Returns the error that a pending call would get now, if its caller or its tool is suspended."""
+    if entry.state != "pending" or entry.kind == "change" or not entry.snapshot:
+        return None
+    snapshot = Snapshot.unpack(entry.snapshot)
+    key = await generation.plan.keys.get(snapshot.key_id) if snapshot.key_id else None
+    context = ClientContext(issued_key=key, **snapshot.stated)
+    caller = Caller(snapshot.agent, User(snapshot.user, snapshot.tenant), context)
+    tool = None if entry.kind == "session" else generation.catalog.named(snapshot.tool)
+    return generation.feature(EmergencyStop).refusal_of(
+        caller, tool, (snapshot.mcp_session, snapshot.turn_id)
+    )
+
+
 async def decide(
     process: Process, access: Access, request: web.BaseRequest, name: str, verb: str
 ) -> web.Response:
@@ -178,6 +195,8 @@ async def decide(
         raise _not_an_approver()
     api.require_audit(generation)
     approvals, by = generation.feature(ApprovalFeature).approvals, access.operator.name
+    if verb == "approve" and (refusal := await _suspension_of(generation, entry)):
+        verb, reason = "reject", refusal.message  # If it waited, it would be sent once that is lifted.
     if verb == "approve" and not await _sign(generation, access, entry):
         approvals.record_step(name, "partly_approved", by=by, reason=reason)
         return await _response(generation, entry)
