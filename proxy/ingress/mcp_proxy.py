@@ -22,7 +22,7 @@ from proxy.core.upstream import Upstream
 from proxy.errors import ProxyError
 from proxy.forwarding.attempts import prepare_to_send, start_attempt
 from proxy.forwarding.mcp import sessions
-from proxy.forwarding.mcp.actions import item_action, rewritten, session_action
+from proxy.forwarding.mcp.actions import OwnSchema, item_action, rewritten, session_action
 from proxy.forwarding.mcp.recognition import recognize_call
 from proxy.forwarding.mcp.relay import relay_message
 from proxy.forwarding.responses import json_response
@@ -80,6 +80,8 @@ class McpProxyIngress(ToolIngress):
     async def resolve(self, flow: Flow, request: Request) -> Request:
         if isinstance(request, ToolRequest):
             request = await recognize_call(flow, request)
+            if own := flow.state.get(OwnSchema):
+                require_matching_headers(flow, own.schema, must_be_present=False)
         await sessions.require_own(flow, message_of(flow))
         return await resolve_tool_call(flow, request) if isinstance(request, ToolRequest) else request
 

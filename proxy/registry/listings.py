@@ -11,10 +11,13 @@ from proxy.storage.ownership_store import RETENTION
 from proxy.storage.spec import Store, StoreSpec
 from proxy.storage.ttl_store import Item, TtlStore
 from proxy.tools.catalog import Listings
-from proxy.tools.secret_members import kept_of_listing
+from proxy.tools.secret_members import LISTED_AS, kept_of_listing
 
 MAX_LISTED = 10_000
 """The number of tools that are remembered of one MCP server."""
+OWN_KEPT_FOR = 7 * 86400.0
+"""The seconds for which a listing to one user's credential is remembered."""
+_MAX_SECRET_NAMES = 1000
 
 
 class McpListings(Store):
@@ -34,12 +37,44 @@ class McpListings(Store):
             if item := await self._ttl_store.get("listing", server, ""):
                 self._set(server, json_text.parse_object(item.value) | self.by_server.get(server, {}))
 
+    async def own(self, server: str, scope: str) -> JsonObject | None:
+        """Returns the schemas that name headers, of what the server has listed to one user's credential.
+
+        It returns None if the server has listed nothing to it of late.
+        """
+        item = await self._ttl_store.get("own_listing", f"{server} {scope}", "")
+        return json_text.parse_object(item.value) if item else None
+
+    async def add_own(self, server: str, scope: str, agent: str, tools: list[JsonObject]) -> bool:
+        """Adds what a server has listed to one user's credential, and returns whether the catalog must learn.
+
+        The catalog gets only the names, by which policy knows a tool whoever calls it, and the names of secret
+        arguments, which no user's listing can take away. A schema serves that credential alone.
+        """
+        kept = {tool["name"]: kept_of_listing(tool) for tool in tools}
+        known_before, pooled = self.by_server.get(server), {}
+        await self.load(server)
+        for name, schema in kept.items():
+            known = self.by_server.get(server, {}).get(name, {}).get(LISTED_AS, [])
+            secret = sorted({*known, *schema.pop(LISTED_AS, [])})[:_MAX_SECRET_NAMES]
+            pooled[name] = {LISTED_AS: secret} if secret else {}
+        with suppress(ProxyError):
+            before = await self.own(server, scope)
+            schemas = {name: each for name, each in ((before or {}) | kept).items() if each}
+            if schemas != before:
+                item = Item(json_text.dump(schemas), time.time() + OWN_KEPT_FOR, agent)
+                await self._ttl_store.put("own_listing", f"{server} {scope}", "", item)
+        await self._add(server, pooled)
+        return self.by_server.get(server) != known_before
+
     async def add(self, server: str, tools: list[JsonObject]) -> bool:
         """Adds the tools of a listing, and returns whether any is new or changed.
 
         No tool is removed, because a listing may be one page, or one caller's view.
         """
-        listed = {tool["name"]: kept_of_listing(tool) for tool in tools}
+        return await self._add(server, {tool["name"]: kept_of_listing(tool) for tool in tools})
+
+    async def _add(self, server: str, listed: JsonObject) -> bool:
         if all(self.by_server.get(server, {}).get(name) == schema for name, schema in listed.items()):
             return False
         await self.load(server)  # Another sidecar may have seen more.

@@ -9,8 +9,10 @@ from adapters.errors import TooLarge
 from proxy.config import data_labels
 from proxy.core.context import BuildContext
 from proxy.core.flow import Flow
+from proxy.errors import ProxyError
 from proxy.features.approvals.signatures import Signatures
 from proxy.features.approvals.store.base import Entry, Ledger
+from proxy.forwarding.user_credentials import keep_credential
 from proxy.storage.hash_store import HashStore
 from proxy.tools.snapshot import Snapshot
 
@@ -57,11 +59,21 @@ class Approvals:
             > MAX_BYTES
         ):
             raise TooLarge(f"the arguments of a call that needs approval must be under {MAX_BYTES} bytes")
+        if draft.kind == "call":
+            await self._keep_credential(flow, draft, rejoin)
         # A new key or a new approval must not hide from the approver that the call was made before.
         snapshot.was_sent_before = not is_idempotent and await self.ledger.has_sent(draft)
         keep_for = max(self.settings.expires, self._retention if draft.key else 0)
         name = flow.plan.catalog.named(snapshot.tool).name
         return (await self.open(flow, snapshot, draft, keep_for=keep_for, rejoin=rejoin, name=name))[0]
+
+    async def _keep_credential(self, flow: Flow, draft: Entry, rejoin: float) -> None:
+        """Refuses a call whose user gets no token, before anybody is asked. A repeat still finds its entry."""
+        try:
+            await keep_credential(flow, flow.upstream, self.settings.expires)
+        except ProxyError:
+            if await self.ledger.find(draft, rejoin=rejoin) is None:
+                raise
 
     async def open(
         self,

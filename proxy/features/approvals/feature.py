@@ -1,6 +1,8 @@
 """Wraps each tool call so that it runs at most once, and only after approval if policy asks for that."""
 
+import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Self
 
@@ -32,6 +34,7 @@ from proxy.features.approvals.resumes import Resumes
 from proxy.features.approvals.sessions import open_session_approval
 from proxy.features.approvals.state import ApprovalState, ResumedCall, StatusQuery
 from proxy.forwarding.attempts import admit_unsent
+from proxy.forwarding.user_credentials import keep_credential
 from proxy.policy.confirmations import ADMINS, NOBODY, ApproverGroup
 from proxy.storage.ttl_store import TtlStore
 
@@ -77,6 +80,9 @@ class ApprovalFeature(Feature, ApprovalService):
         if not isinstance(request, StatusQuery):
             return await self.resumes.around(flow, request, partial(self._send, flow, permit, proceed))
         await admit_unsent(flow, permit)
+        if request.entry.is_detached and request.entry.state in ("pending", "ready"):
+            with suppress(ProxyError):  # A newer JWT lets the call wait for longer.
+                await keep_credential(flow, request.upstream, request.entry.expires_at - time.time())
         try:
             return await self.resumes.around(
                 flow, request, partial(self.executions.report, flow, permit, request.entry)

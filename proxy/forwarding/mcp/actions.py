@@ -1,10 +1,12 @@
 """The policy actions of MCP messages that call no tool."""
 
 import re
+from typing import NamedTuple
 
 from multidict import CIMultiDict
 
 from adapters import json_text
+from adapters.json_text import JsonObject
 from adapters.mcp import messages, mirrors
 from adapters.mcp.messages import Message
 from proxy.core.flow import Flow
@@ -13,6 +15,12 @@ from proxy.policy.inputs import Action
 from proxy.tools.catalog import Catalog, Tool
 
 DISCOVERY = {"permission": "read_only", "discovery": True}
+
+
+class OwnSchema(NamedTuple):
+    """The called tool's schema, as its server listed it to this user's credential. It is in `flow.state`."""
+
+    schema: JsonObject
 
 
 def session_action(catalog: Catalog, server: str, method: str) -> Action:
@@ -54,7 +62,7 @@ def rewritten(
     sent = given.copy()
     forget_old_body(sent)
     if tool and flow.route.mcp and flow.route.mcp.is_sessionless:
-        sent.update(
-            mirrors.for_request(message.method, message.params, flow.plan.catalog.listed_schema(tool))
-        )
+        own = flow.state.get(OwnSchema)
+        schema = own.schema if own else flow.plan.catalog.listed_schema(tool)
+        sent.update(mirrors.for_request(message.method, message.params, schema))
     return json_text.dump(message.body), sent

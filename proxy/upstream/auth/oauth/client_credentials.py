@@ -1,6 +1,7 @@
 """The token of Sidegate's own client, which every caller of an upstream shares (RFC 6749, section 4.4)."""
 
 from proxy.storage.token_store import Slot
+from proxy.upstream.auth import issued
 from proxy.upstream.auth.base import Caller
 from proxy.upstream.auth.oauth.endpoint import OAuthError
 from proxy.upstream.auth.oauth.failures import token_unavailable
@@ -27,6 +28,8 @@ class ClientCredentials(TokenSource, Grant):
         except OAuthError as error:
             raise token_unavailable(self._upstream, error) from None
         assert token is not None
+        if token.access not in issued.recent:  # A WebSocket's errors are scrubbed, and not withheld.
+            issued.remember([token.access])
         return token
 
     async def renew(self, old: Token | None) -> Token:

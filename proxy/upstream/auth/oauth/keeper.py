@@ -12,6 +12,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -193,7 +194,7 @@ class TokenKeeper:
             outcome = await asyncio.shield(renewal.outcome)
             if isinstance(outcome, Exception):
                 if renewal.basis == grant.basis:
-                    raise outcome.with_traceback(None)
+                    raise _own_copy(outcome)
             elif is_own or (outcome and self._serves(grant, outcome, rejected)):
                 return outcome
             if was_over:  # The renewal has yet to store its token, or to release its lease.
@@ -205,7 +206,7 @@ class TokenKeeper:
         if running := shared.renewals.get(grant.slot):
             return running
         if failure := shared.failures.get((grant.slot, grant.basis)):
-            raise failure.with_traceback(None)
+            raise _own_copy(failure)
         if len(shared.renewals) >= MAX_RENEWALS:
             raise ProxyError("BUSY", "Too many calls wait for a token.", retry_after=1)
         renewal = _Renewal(grant.basis, asyncio.get_running_loop().create_future())
@@ -273,9 +274,8 @@ class TokenKeeper:
                 return None, token
             if is_leased:
                 return stored, token
-            if leased := await store.lease(
-                slot, holder, _LEASE_FOR_A_REFRESH if grant.needs_store else _LEASE
-            ):
+            may_refresh = grant.needs_store and token is not None and token.refresh is not None
+            if leased := await store.lease(slot, holder, _LEASE_FOR_A_REFRESH if may_refresh else _LEASE):
                 stored, is_leased = leased, True
             else:
                 await asyncio.sleep(_POLL_EVERY)
@@ -337,3 +337,12 @@ class TokenKeeper:
         except (asyncio.CancelledError, RuntimeError):  # The sidecar has stopped, or has closed this store.
             pass
         log.error("A refreshed token could not be stored, and is lost. Its user may have to sign in again.")
+
+
+def _own_copy(error: Exception) -> Exception:
+    """Returns a shared failure for one call, which may add to it. A bug keeps its traceback."""
+    if not isinstance(error, OAuthError | ProxyError):
+        return error
+    own = type(error).__new__(type(error), *error.args)
+    vars(own).update(deepcopy(vars(error)))
+    return own
