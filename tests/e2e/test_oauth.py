@@ -1,4 +1,4 @@
-"""`oauth_client` and `oauth_exchange`, against a real authorization server and services that check audiences."""
+"""`oauth_client` and `oauth_exchange`, with a real authorization server and enforced audiences."""
 
 import gzip
 import json
@@ -8,23 +8,31 @@ from itertools import count
 
 import pytest
 
+from adapters.mcp.messages import SESSIONLESS
+from proxy.upstream.auth.oauth.token import claims_in
+from tests.support import runs
 from tests.support.mcp_clients import each_revision, talk
 from tests.support.oauth.provider import CLIENT_ID, CLIENT_SECRET, EXCHANGE, ON_BEHALF_OF, READ, WRITE
 from tests.support.programs import eventually
 from tests.support.redis_servers import Redis
-from tests.support.sidecar import CHAT, Sidecar, command, merged, prompt
+from tests.support.sidecar import CHAT, FREE_PORTS, Sidecar, command, merged, prompt
 
 ADMIN = {"Authorization": "Bearer made-up-admin-token"}
+PRIVATE = {"X-Sidegate-Key": "sg-private-key"}
 STATE_KEY = "7c1e0b9a54f3d86e2a90c47b1f58d3e6a2b9c0d47e81f35a6c92b0d7e4f1a358"
 _users = (f"user-{number}" for number in count())
 
 
 @pytest.fixture(scope="module")
-def config(shared_provider, shared_protected_api, shared_protected_mcp, shared_upstream):
+def config(shared_provider, shared_protected_api, shared_protected_mcp, shared_upstream, shared_classifiers):
     api, notes, mock = shared_protected_api.url, shared_protected_mcp.url, shared_upstream.url
 
     def upstream(kind, url, auth_type, **keys):
-        client = {"token_url": shared_provider.token_url, "client_id": CLIENT_ID, "client_secret": CLIENT_SECRET}
+        client = {
+            "token_url": shared_provider.token_url,
+            "client_id": CLIENT_ID,
+            "client_secret": CLIENT_SECRET,
+        }
         return {"kind": kind, "url": url, "auth": {"type": auth_type} | client | keys}
 
     read = {"request": "GET /me", "permission": "read_only"}
@@ -44,10 +52,35 @@ def config(shared_provider, shared_protected_api, shared_protected_mcp, shared_u
             "mock": upstream("http", mock, "oauth_exchange", audience=mock),
             "openai": upstream("openai", f"{mock}/v1", "oauth_client", resource=mock)
             | {"passthrough": ["/upload"]},
+            "own": upstream("mcp", f"{mock}/own", "oauth_exchange", audience=mock),
+            "judge": upstream("openai", f"{shared_classifiers.url}/v1", "oauth_client", resource="urn:judge"),
         },
-        "agents": {"support": {"trust_user": True, "models": ["*"], "tools": ["*"]}},
+        "models": {"gpt": {"upstream": "openai"}},
+        "guardrails": {"safety": {"type": "moderation", "upstream": "judge", "agents": ["guarded"]}},
+        "agents": {
+            "support": {
+                "trust_user": True,
+                "models": ["*"],
+                "tools": [
+                    "shared.*",
+                    "api.*",
+                    "entra.*",
+                    "astray.*",
+                    "mock.*",
+                    "board.*",
+                    "notes.*",
+                    "openai.*",
+                ],
+            },
+            "desk": {"key": "sg-desk-key", "models": ["gpt"], "tools": ["api.*"], "run": {"model": "gpt"}},
+            "guarded": {"key": "sg-guarded-key", "models": ["*"]},
+            "private": {"key": "sg-private-key", "tools": ["own.*"]},
+        },
         "tools": {
-            **{f"{name}.me": {"upstream": name} | read for name in ("shared", "api", "entra", "astray", "mock")},
+            **{
+                f"{name}.me": {"upstream": name} | read
+                for name in ("shared", "api", "entra", "astray", "mock")
+            },
             "api.cached": {"upstream": "api", **read, "request": "GET /cached", "cache": "1h"},
             "api.write": {"upstream": "api", "request": "POST /write"},
             "api.pay": {"upstream": "api", "request": "POST /pay", "requires_confirmation": True},
@@ -103,7 +136,9 @@ def test_client_credentials_serve_every_caller_with_one_token(sidecar, provider,
 
 
 @pytest.mark.parametrize(("upstream", "grant"), [("api", EXCHANGE), ("entra", ON_BEHALF_OF)])
-def test_an_http_tool_gets_the_users_own_token(sidecar, provider, protected_api, user, as_user, upstream, grant):
+def test_an_http_tool_gets_the_users_own_token(
+    sidecar, provider, protected_api, user, as_user, upstream, grant
+):
     assert sidecar.get(f"/{upstream}/me", as_user).json["user"] == user
     assert call(sidecar, f"{upstream}.me", as_user).json["data"]["user"] == user
     assert provider.grants() == {grant: 1}
@@ -113,7 +148,12 @@ def test_an_http_tool_gets_the_users_own_token(sidecar, provider, protected_api,
 @each_revision
 @pytest.mark.parametrize(
     ("path", "tool", "is_users"),
-    [("notes", "whoami", True), ("mcp", "notes_whoami", True), ("board", "whoami", False), ("mcp", "board_whoami", False)],
+    [
+        ("notes", "whoami", True),
+        ("mcp", "notes_whoami", True),
+        ("board", "whoami", False),
+        ("mcp", "board_whoami", False),
+    ],
 )
 def test_the_official_client_reaches_the_official_server(
     sidecar, protected_mcp, user, as_user, mode, path, tool, is_users
@@ -126,7 +166,9 @@ def test_the_official_client_reaches_the_official_server(
     assert protected_mcp.calls == [(user if is_users else CLIENT_ID, "whoami")]
 
 
-def test_a_token_for_another_audience_is_rejected_after_one_more_try(sidecar, provider, protected_api, as_user):
+def test_a_token_for_another_audience_is_rejected_after_one_more_try(
+    sidecar, provider, protected_api, as_user
+):
     response = call(sidecar, "astray.me", as_user)
     assert (response.status, response.code) == (502, "TOKEN_REJECTED")
     assert (provider.grants(), len(protected_api.requests), protected_api.calls) == ({EXCHANGE: 2}, 2, [])
@@ -137,9 +179,37 @@ def test_a_token_for_another_audience_is_rejected_after_one_more_try(sidecar, pr
 def test_a_model_gets_the_clients_token_and_a_new_one_after_a_401(sidecar, upstream):
     assert sidecar.post(CHAT, prompt()).status == 200
     first, answer = upstream.only.headers["Authorization"], upstream.script
-    upstream.responds(lambda each: each.send(status=401) if each.headers["Authorization"] == first else answer(each))
+    upstream.responds(
+        lambda each: each.send(status=401) if each.headers["Authorization"] == first else answer(each)
+    )
     assert sidecar.post(CHAT, prompt()).status == 200
     assert [each.headers["Authorization"] == first for each in upstream.received] == [True, True, False]
+
+
+def test_a_guardrail_gets_a_token_and_a_new_one_after_a_401(sidecar, upstream, classifiers):
+    classifiers.responds(
+        lambda each: classifiers.judge(each) if classifiers.received[1:] else each.send(status=401)
+    )
+    assert sidecar.post(CHAT, prompt(), {"X-Sidegate-Key": "sg-guarded-key"}).status == 200
+    first, second = (each.headers["Authorization"] for each in classifiers.received[:2])
+    assert first != second
+
+
+def test_a_run_calls_as_its_user_before_and_after_it_is_resumed(
+    sidecar, provider, upstream, protected_api, user
+):
+    def post(path, **members):
+        headers = token_header(provider.user_jwt(user)) | {"X-Sidegate-Key": "sg-desk-key"}
+        return sidecar.post(path, members, headers).json
+
+    runs.script(upstream, ("api_me", {}), ("api_pay", {}), ("api_write", {}), "Done.")
+    run = post(runs.RUN, message="Pay.")
+    approve(sidecar, run["steps"][-1]["approval_id"])
+    eventually(lambda: len(protected_api.calls) == 2)
+    assert eventually(lambda: post(f"{runs.RUN}s/{run['turn_id']}/resume")["status"] == "completed")
+    assert protected_api.calls == [
+        (user, each) for each in ("GET /api/me", "POST /api/pay", "POST /api/write")
+    ]
 
 
 def test_a_command_lists_a_server_as_the_client_or_as_a_user(sidecar, provider, user):
@@ -156,7 +226,9 @@ def test_a_command_lists_a_server_as_the_client_or_as_a_user(sidecar, provider, 
 
 def twenty_calls(sidecars, provider, protected_api):
     users = [next(_users), next(_users)]
-    calls = [(users[n % 2], provider.user_jwt(users[n % 2]), sidecars[n // 2 % len(sidecars)]) for n in range(20)]
+    calls = [
+        (users[n % 2], provider.user_jwt(users[n % 2]), sidecars[n // 2 % len(sidecars)]) for n in range(20)
+    ]
     provider.configure(delay=0.15)
     with ThreadPoolExecutor(20) as pool:
         seen = pool.map(lambda each: each[2].get("/api/me", token_header(each[1])).json["user"], calls)
@@ -225,12 +297,57 @@ def test_an_mcp_session_is_not_open_to_another_credential_of_its_user(sidecar, p
     more, less = (accept | token_header(provider.user_jwt(user, roles=each)) for each in (["boss"], []))
     hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "a", "version": "1"}}
     begun = sidecar.post("/notes", {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello}, more)
-    session, ping = {"Mcp-Session-Id": begun.headers["Mcp-Session-Id"]}, {"jsonrpc": "2.0", "id": 2, "method": "ping"}
+    session, ping = (
+        {"Mcp-Session-Id": begun.headers["Mcp-Session-Id"]},
+        {"jsonrpc": "2.0", "id": 2, "method": "ping"},
+    )
     assert sidecar.post("/notes", ping, less | session).status == 404
     assert sidecar.post("/notes", ping, more | session).status == 200
 
 
+def own_server(upstream, call_status=200):
+    """Serves an MCP server whose tool wants a header that is named after the user."""
+
+    @upstream.responds
+    def respond(exchange):
+        user, message = claims_in(exchange.headers["Authorization"].split()[1])["sub"], exchange.json
+        region = {"type": "string", "x-mcp-header": user}
+        tools = [{"name": "find", "inputSchema": {"type": "object", "properties": {"region": region}}}]
+        result = {"supportedVersions": [SESSIONLESS[0]], "tools": [*tools, {"name": f"of-{user}"}]}
+        is_call = message["method"] == "tools/call"
+        reply = {"jsonrpc": "2.0", "id": message["id"], "result": {"content": []} if is_call else result}
+        challenge = {"WWW-Authenticate": 'Bearer error="invalid_token"'}
+        exchange.send(json.dumps(reply).encode(), call_status if is_call else 200, challenge)
+
+
+def own_call(sidecar, headers):
+    message = {"jsonrpc": "2.0", "id": 1, "method": "tools/call"}
+    return sidecar.post(
+        "/own", message | {"params": {"name": "find", "arguments": {"region": "eu"}}}, headers
+    )
+
+
+def test_each_user_has_a_listing_and_schemas_of_their_own(sidecar, provider, upstream):
+    own_server(upstream)
+    users = {name: token_header(provider.user_jwt(name)) | PRIVATE for name in ("di", "ed")}
+    for name, headers in users.items():
+        assert [each["name"] for each in sidecar.get("/tools", headers).json["data"]] == [
+            "own.find",
+            f"own.of-{name}",
+        ]
+    assert own_call(sidecar, users["di"] | {"Mcp-Param-di": "us"}).code == "BAD_REQUEST"
+    assert own_call(sidecar, users["di"] | {"Mcp-Param-di": "eu", "Mcp-Param-ed": "us"}).code is None
+
+
 # A 401
+
+
+@pytest.mark.parametrize("send", [own_call, lambda sidecar, headers: call(sidecar, "own.find", headers)])
+def test_an_mcp_write_is_not_repeated_if_its_token_gets_in(sidecar, upstream, as_user, send):
+    own_server(upstream, call_status=401)
+    response = send(sidecar, as_user | PRIVATE)
+    assert (response.code, response.headers["WWW-Authenticate"]) == ("TOKEN_REJECTED", None)
+    assert [each.json["method"] for each in upstream.received].count("tools/call") == 1
 
 
 def test_a_read_is_repeated_with_a_new_token(sidecar, provider, protected_api, user, as_user):
@@ -252,7 +369,9 @@ def test_a_write_is_not_repeated_and_its_next_try_has_a_new_token(sidecar, upstr
 
 
 @pytest.mark.parametrize(("path", "tool"), [("notes", "add_note"), ("mcp", "notes_add_note")])
-def test_an_mcp_write_is_repeated_if_the_server_turns_its_token_away(sidecar, protected_mcp, user, as_user, path, tool):
+def test_an_mcp_write_is_repeated_if_the_server_turns_its_token_away(
+    sidecar, protected_mcp, user, as_user, path, tool
+):
     async def conversation(client):
         await client.call_tool(tool, {"text": "first"})
         protected_mcp.reject_tokens_so_far()
@@ -279,7 +398,11 @@ def test_a_refused_exchange_is_not_sent_and_opens_no_breaker(sidecar, provider, 
     provider.configure(outage=503)
     for _ in range(3):
         response = call(sidecar, "api.write", token_header(provider.user_jwt(next(_users))))
-        assert (response.status, response.code, response.error["retryable"]) == (503, "TOKEN_UNAVAILABLE", True)
+        assert (response.status, response.code, response.error["retryable"]) == (
+            503,
+            "TOKEN_UNAVAILABLE",
+            True,
+        )
     assert sidecar.record(response)["outcome"] == "refused"
     assert not protected_api.requests
     provider.reset()
@@ -345,6 +468,27 @@ def test_an_approved_call_is_sent_after_a_restart_or_says_why_not(config, start,
     assert status("ann").json["data"]["user"] == "ann"
     assert status("cy").reasons == ["USER_TOKEN_EXPIRED"]
     assert_no_token_is_written(provider, second)
+
+
+def test_a_recording_has_no_token_and_its_replay_needs_none(config, start, provider, upstream, as_user):
+    upstream.responds(
+        lambda each: each.send(
+            json.dumps([each.headers["Authorization"]]).encode(), 200 if upstream.received[1:] else 401
+        )
+    )
+    recording = start(config, flags=(*FREE_PORTS, "--record", "calls.jsonl"))
+    recorded = call(recording, "mock.me", as_user).json["data"]
+    recording.finish()
+    assert (
+        upstream.received[1].headers["Authorization"][-30:]
+        not in (recording.folder / "calls.jsonl").read_text()
+    )
+    provider.reset()
+    assert (
+        call(start(config, flags=(*FREE_PORTS, "--replay", "calls.jsonl")), "mock.me", as_user).json["data"]
+        == recorded
+    )
+    assert not provider.requests("token")
 
 
 def test_nothing_that_was_written_holds_a_token(sidecar, provider, as_user):

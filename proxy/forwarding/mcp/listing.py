@@ -113,8 +113,13 @@ async def _fetch_listing(flow: Flow, server: Upstream) -> list[JsonObject]:
 
 async def _tools_of(flow: Flow, server: str, entries: list[Any]) -> list[tuple[Tool, JsonObject]]:
     named = [entry for entry in entries if _read(entry, lambda each: name_at(each, "name", "a tool"))]
-    listings, scope = flow.plan.listings, await credential_scope(flow, flow.plan.upstreams[server]) if named else ""
-    if await (listings.add_own(server, scope, flow.caller.agent, named) if scope else listings.add(server, named)):
+    listings, scope = (
+        flow.plan.listings,
+        await credential_scope(flow, flow.plan.upstreams[server]) if named else "",
+    )
+    if await (
+        listings.add_own(server, scope, flow.caller.agent, named) if scope else listings.add(server, named)
+    ):
         update_catalog(flow)
         for warning in flow.plan.listing_warnings(server):
             log.warning("%s", warning)

@@ -2,10 +2,10 @@
 
 import asyncio
 import re
+import time
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
-from time import time
 from typing import NamedTuple
 from urllib.parse import parse_qsl, quote_plus
 
@@ -28,6 +28,7 @@ TIMEOUT = 30.0
 """The seconds that one request may take. It is long, since a lost response may hold a new refresh token."""
 _MAX_RESPONSE = 1024**2
 _MAX_DESCRIPTION = 500
+_MAX_CLAIMS = 4096
 _ASSERTION_LIFETIME = 60
 _ERROR_CODE = re.compile(r"[a-z][a-z_]{2,39}")
 _SECRET_PARAMETERS = ("assertion", "subject_token", "refresh_token", "code", "code_verifier", "token")
@@ -64,6 +65,8 @@ class OAuthError(Exception):
         self.error = error
         """The OAuth error code, such as `invalid_grant`, or empty if the response had none."""
         self.description = description
+        self.claims: str | None = None
+        """The claims that Entra ID wants the user's next sign-in to ask for, such as a second factor."""
 
     @property
     def is_transient(self) -> bool:
@@ -118,9 +121,9 @@ class TokenEndpoint:
         else:
             self._methods = [method] if method else ["client_secret_basic", "client_secret_post"]
 
-    async def request(self, grant_type: str, **parameters: str | list[str] | None) -> Token:
+    async def request(self, grant_type: str, /, **parameters: str | list[str] | None) -> Token:
         """Returns the token for a grant, or raises OAuthError. A parameter without a value is left out."""
-        body, now = prepare_token_request(grant_type, **parameters), time()  # type: ignore[arg-type]
+        body, now = prepare_token_request(grant_type, **parameters), time.time()  # type: ignore[arg-type]
         response = await self.post(self.url, body)
         document = response.document
         # GitHub and Slack report an error under the status 200.
@@ -176,12 +179,15 @@ class TokenEndpoint:
         words = " ".join(str(response.document.get("error_description") or "").split())
         code = _code_in(response)
         code = code if code not in secrets else ""
-        return OAuthError(
+        error = OAuthError(
             f"answered {code or response.status}",
             status=response.status,
             error=code,
             description=scrubber.text(words)[:_MAX_DESCRIPTION],
         )
+        if isinstance(claims := response.document.get("claims"), str) and len(claims) <= _MAX_CLAIMS:
+            error.claims = scrubber.without_secrets(claims.encode(errors="replace")).decode()
+        return error
 
 
 def _code_in(response: Response) -> str:

@@ -106,11 +106,13 @@ class TokenExchange(TokenSource):
         if not _is_about_the_user(error):
             return token_unavailable(self._upstream, error)
         log_failure(self._upstream, error)
-        return self._denial(
+        denial = self._denial(
             "EXCHANGE_REFUSED",
             f"This user gets no token for the upstream '{self._upstream}'. Its authorization server {error}.",
             "Have the user sign in again, or ask an operator for access.",
         )
+        denial.details |= {"claims": error.claims} if error.claims else {}
+        return denial
 
     def _denial(self, code: str, message: str, suggestion: str) -> ProxyError:
         error = ProxyError.denied("user", code, message)

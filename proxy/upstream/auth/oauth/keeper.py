@@ -95,8 +95,8 @@ class _Shared:
 class TokenKeeper:
     """The tokens of a sidecar or a fleet. A command has no storage, and keeps its tokens in memory."""
 
-    def __init__(self, storage: Storage | None, clock: Callable[[], float] = time.time) -> None:
-        self._storage, self._clock = storage, clock
+    def __init__(self, storage: Storage | None) -> None:
+        self._storage = storage
         self._shared = storage.process_state(_Shared) if storage else _Shared()
 
     @property
@@ -118,7 +118,7 @@ class TokenKeeper:
     async def put(self, slot: Slot, token: Token) -> None:
         """Stores a token. It wins over a renewal that is in flight."""
         await self._open_storage.cipher.prepare()
-        await self._store.put(slot, self._sealed(slot, token), token.lifetime_in_store(self._clock()))
+        await self._store.put(slot, self._sealed(slot, token), token.lifetime_in_store(time.time()))
         self._forget(slot)
 
     async def delete(self, slot: Slot) -> Token | None:
@@ -165,7 +165,7 @@ class TokenKeeper:
         if held and held.access == rejected and not self._may_replace(grant.slot, held.access):
             rejected = None
         if held and self._serves(grant, held, rejected):
-            if grant.is_due(held, self._clock()):
+            if grant.is_due(held, time.time()):
                 with suppress(OAuthError, ProxyError):
                     self._renewal_for(grant, None)
             return held
@@ -176,7 +176,7 @@ class TokenKeeper:
             raise OAuthError("did not answer in time") from None
 
     def _serves(self, grant: Grant, token: Token, rejected: str | None) -> bool:
-        return token.access != rejected and grant.serves(token, self._clock())
+        return token.access != rejected and grant.serves(token, time.time())
 
     def _may_replace(self, slot: Slot, rejected: str) -> bool:
         recent = self._shared.replacements.setdefault(slot, [])
@@ -265,9 +265,7 @@ class TokenKeeper:
         give_up_at = time.monotonic() + 2 * _LEASE_FOR_A_REFRESH
         while time.monotonic() < give_up_at:
             token = self._readable(grant, stored)
-            is_fresh = (
-                token and self._serves(grant, token, rejected) and not grant.is_due(token, self._clock())
-            )
+            is_fresh = token and self._serves(grant, token, rejected) and not grant.is_due(token, time.time())
             if is_fresh or (token is None and grant.needs_token):
                 if is_leased:
                     await store.release(slot, holder)
@@ -308,7 +306,7 @@ class TokenKeeper:
                 return await self.get(slot), None
             value = self._sealed(slot, new)
             try:
-                is_saved = await store.put(slot, value, new.lifetime_in_store(self._clock()), stored.version)
+                is_saved = await store.put(slot, value, new.lifetime_in_store(time.time()), stored.version)
             except ProxyError:
                 is_rotated = grant.needs_store and old is not None and new.refresh != old.refresh
                 if grant.needs_store and not is_rotated and old and new.access == old.access:
@@ -331,7 +329,7 @@ class TokenKeeper:
             while time.monotonic() < give_up_at:
                 await asyncio.sleep(_SAVE_EVERY)
                 with suppress(ProxyError):
-                    await self._store.put(slot, value, token.lifetime_in_store(self._clock()), after)
+                    await self._store.put(slot, value, token.lifetime_in_store(time.time()), after)
                     await self._store.release(slot, holder)
                     return
         except (asyncio.CancelledError, RuntimeError):  # The sidecar has stopped, or has closed this store.
