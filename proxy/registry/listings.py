@@ -48,7 +48,7 @@ class McpListings(Store):
     async def add_own(self, server: str, scope: str, agent: str, tools: list[JsonObject]) -> bool:
         """Adds what a server has listed to one user's credential, and returns whether the catalog must learn.
 
-        The catalog gets only the names, by which policy knows a tool whoever calls it, and the names of secret
+        The catalog gets only the names, by which policy knows a tool whoever calls it, and those of secret
         arguments, which no user's listing can take away. A schema serves that credential alone.
         """
         kept = {tool["name"]: kept_of_listing(tool) for tool in tools}

@@ -68,7 +68,7 @@ class Approvals:
         return (await self.open(flow, snapshot, draft, keep_for=keep_for, rejoin=rejoin, name=name))[0]
 
     async def _keep_credential(self, flow: Flow, draft: Entry, rejoin: float) -> None:
-        """Refuses a call whose user gets no token, before anybody is asked. A repeat still finds its entry."""
+        """Refuses a call whose user gets no token, before anybody is asked. A repeat finds its entry."""
         try:
             await keep_credential(flow, flow.upstream, self.settings.expires)
         except ProxyError:

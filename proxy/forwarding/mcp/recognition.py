@@ -11,8 +11,8 @@ from proxy.core.upstream import Upstream
 from proxy.errors import ProxyError
 from proxy.forwarding.mcp import listing
 from proxy.forwarding.mcp.actions import OwnSchema
-from proxy.forwarding.user_credentials import credential_scope
 from proxy.forwarding.tools.requests import tool_request
+from proxy.forwarding.user_credentials import credential_scope
 from proxy.policy.inputs import MAX_TOOLS
 from proxy.tools.catalog import Tool
 from proxy.tools.names import ends_in_a_digest
