@@ -91,7 +91,9 @@ def unknown_tool(pattern: str, config: Config, agent: str, listed: Mapping[str, 
     if _denies_any(pattern, set(map(_as_compared, [*own, *_undeclared(config)]))):
         return None
     may_exist = _may_be_on_a_server(config, pattern) or denies(config.agents[agent].tools, pattern)
-    if may_exist and pattern not in config.upstreams and not spelling.nearest(pattern, own, cutoff=0.9):
+    upstream = config.upstreams.get(pattern.partition(".")[0])
+    must_be_declared = pattern in config.upstreams or (upstream and upstream.kind != "mcp")
+    if may_exist and not must_be_declared and not spelling.nearest(pattern, own, cutoff=0.85):
         return None
     meant = f"{pattern}.*" if pattern in config.upstreams else spelling.nearest(pattern, own)
     return "it matches no known tool" + (f"; the nearest is `{meant}`" if meant else "")

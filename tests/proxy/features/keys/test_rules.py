@@ -112,7 +112,7 @@ def test_an_expiry_that_is_unclear_or_past_is_an_error(given):
 @pytest.mark.parametrize(
     "given",
     [
-        *({"deny_tools": [each]} for each in ("crm.refnd", "files.reed_file", "files", "erp.*", "", 7)),
+        *({"deny_tools": [each]} for each in ("crm.refunt", "files.reed_file", "files", "erp.*", "", 7)),
         *({"tools": each} for each in (["!crm.refund"], "crm.refund，shell.ls", {"crm.refund": True})),
         {"models": ["claude"]},
         {"level": "readonly"},
