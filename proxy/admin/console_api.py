@@ -22,7 +22,17 @@ from proxy.audit.query.report import of as report_of
 from proxy.simulation import explanation
 from proxy.simulation.simulator import Simulator
 
-_EVENTS = ("revision", "registry", "breaker", "suspension", "approval", "access", "shadow", "tool_definition")
+_EVENTS = (
+    "key",
+    "revision",
+    "registry",
+    "breaker",
+    "suspension",
+    "approval",
+    "access",
+    "shadow",
+    "tool_definition",
+)
 
 
 async def traffic(process: Process, access: Access, request: web.BaseRequest) -> web.Response:

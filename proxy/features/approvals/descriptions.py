@@ -30,6 +30,8 @@ def describe(catalog: Catalog, entry: Entry, signatures: Sequence[Signature] = (
     snapshot = Snapshot.unpack(entry.snapshot)
     if snapshot.progress:
         shown["progress"] = snapshot.progress
+    if snapshot.key_id:
+        shown["key_id"] = snapshot.key_id
     if snapshot.flag_sources:
         shown["flag_sources"] = snapshot.flag_sources
     if snapshot.data_labels:
