@@ -23,6 +23,7 @@ policy:
   configMap: ""
 
 # The name of a Secret that you create in each namespace. ${NAME} in the configuration reads its key NAME.
+# Its key SIDEGATE_STATE_KEY encrypts the stored state, unless the configuration sets state.key.
 secretName: sidegate
 
 # The namespaces in which labelled pods may run. Each gets the ConfigMaps. The default is the release's own.

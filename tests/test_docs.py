@@ -5,6 +5,7 @@ import re
 import shlex
 import typing
 from contextlib import redirect_stderr, suppress
+from hashlib import sha256
 from itertools import takewhile
 
 import pytest
@@ -109,7 +110,7 @@ def configurations():
 @pytest.mark.parametrize("text", list(configurations()))
 def test_each_configuration_loads_without_a_warning(tmp_path, text):
     (tmp_path / "orders.wsdl").touch()
-    made_up = {name: f"sg-made-up-{name}".ljust(32, "x") for name in re.findall(r"\$\{(\w+)\}", text)}
+    made_up = {name: f"sg-{sha256(name.encode()).hexdigest()}" for name in re.findall(r"\$\{(\w+)\}", text)}
     made_up |= {"REDIS_URL": "redis://127.0.0.1:1", "STAND_INS": "http://127.0.0.1:1"}
     source = loader.Source(tmp_path / "sidegate.yaml", made_up, content=text.encode())
     assert loader.load(source).warnings == []

@@ -16,7 +16,7 @@ _TIMEOUT = 30.0
 
 
 def call_admin_api(
-    arguments: Namespace, method: str, path: str, body: JsonObject | None = None
+    arguments: Namespace, method: str, path: str, body: JsonObject | None = None, *, timeout: float = _TIMEOUT
 ) -> JsonObject:
     """Sends one request to `/api/<path>`, and returns the response's JSON. Raises CommandError."""
     token = os.environ.get(TOKEN_VARIABLE, "").strip()
@@ -28,7 +28,7 @@ def call_admin_api(
     try:
         parts = urlsplit(url if "://" in url else f"http://{url}")
         kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
-        connection = kind(parts.netloc, timeout=_TIMEOUT)
+        connection = kind(parts.netloc, timeout=timeout)
         target = f"{parts.path.rstrip('/')}/api/{path}"
         connection.request(
             method, target, json.dumps(body) if body else None, {"Authorization": f"Bearer {token}"}

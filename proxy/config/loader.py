@@ -28,6 +28,7 @@ from proxy.config.variables import FILE, FilesRead, Unusable, Variables
 
 DEFAULT_FILE = Path("sidegate.yaml")
 OVERRIDES = "SIDEGATE_OVERRIDES"
+STATE_KEY_VARIABLES = ("SIDEGATE_STATE_KEY", "SIDEGATE_SECOND_STATE_KEY")
 _MADE_UP_URLS = {"sql": "sqlite:///unset.db", "queue": "redis://unset.invalid"}
 _UNGUESSABLE = os.urandom(16).hex()
 """The random part of each made-up secret.
@@ -104,6 +105,7 @@ def load(source: Source) -> Loaded:
         return load_for_review(replace(source, needs_no_secrets=False))
     given = variables_of(source)
     document = _document(source, given)
+    _add_default_state_keys(document, given)
     revoked = _revoke_missing_credentials(document, given)
     overrides = {"default_agent": source.agent, "listen": source.listen}
     values = document.values | {key: value for key, value in overrides.items() if value}
@@ -141,6 +143,19 @@ def _with_pins(config: Config, source: Source, given: Variables) -> Config:
     from proxy.config import pin_file
 
     return config.model_copy(update={"pins": pins.with_loaded(pin_file.read(path))})
+
+
+def _add_default_state_keys(document: Document, given: Variables) -> None:
+    """Takes `state.key` from its own variables, unless the file writes it.
+
+    They are read here and not named in a pod's overrides, which a pod of an earlier release must still load.
+    """
+    state = document.values.get("state") or {}
+    if isinstance(state, dict) and "key" not in state:
+        defaults = {"state": {"key": [f"${{{name}:-}}" for name in STATE_KEY_VARIABLES]}}
+        keys = Document(f"({' or '.join(STATE_KEY_VARIABLES)})", orjson.dumps(defaults), given)
+        if any(keys.values["state"]["key"]):
+            document.override_with(keys)
 
 
 def _revoke_missing_credentials(document: Document, given: Variables) -> list[Problem]:

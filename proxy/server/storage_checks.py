@@ -19,6 +19,7 @@ async def maintain_storage(generation: Generation) -> None:
         audit.write_event(event | {"found_at": timestamp(loss.found_at)}, {})
     await storage.files.check(generation.config)
     await storage.count_shares()
+    await storage.maintain_keys()
     with _errors.log_and_continue("Purging stored results"):
         await storage.get(TtlStore).maintain()
 

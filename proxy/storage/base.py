@@ -3,7 +3,7 @@
 import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from proxy.config.schema import Config
 from proxy.storage.background import Background
@@ -11,6 +11,9 @@ from proxy.storage.encryption.cipher import Cipher
 from proxy.storage.losses import Losses
 from proxy.storage.spec import Store, StoreSpec
 from proxy.storage.sqlite.files import FileMonitor
+
+if TYPE_CHECKING:
+    from proxy.storage.encryption.survey import Survey
 
 T = TypeVar("T")
 
@@ -84,6 +87,18 @@ class Storage(ABC):
 
     async def count_shares(self) -> None:  # noqa: B027
         """Finds out which agents hold too much, where a write cannot tell. It is called once a second."""
+
+    @abstractmethod
+    async def maintain_keys(self) -> None:
+        """Looks after the keys in force, as by telling the fleet of them. It is called twice a second."""
+
+    async def keys_of_others(self) -> list[list[str]]:
+        """Returns the ids of the keys of each other sidecar in the fleet. The one that encrypts is first."""
+        return []
+
+    @abstractmethod
+    async def survey(self, survey: "Survey") -> None:
+        """Takes the survey through every value that a store declares as encrypted. It is for commands."""
 
     @abstractmethod
     async def wipe_erased(self, *, is_command: bool) -> None:

@@ -58,4 +58,4 @@ class StoreSpec(NamedTuple):
     startup_keys: Sequence[str] = ()
     """The prefixes of the Redis keys that a sidecar writes for this store before it has served a call."""
     encrypted_keys: Sequence[str] = ()
-    """The patterns, such as `token:*`, of the Redis strings and hashes with values from `storage.cipher`."""
+    """The patterns, such as `token:*`, of the Redis hashes with fields named like the `encrypted` columns."""

@@ -8,6 +8,7 @@ import yaml
 from proxy.cli.kubernetes.pod import Injection
 from proxy.config import loader
 from tests.deploy.products import RULE, configuration
+from tests.support.ciphertexts import KEY, OTHER_KEY
 from tests.support.cluster import CHART, helm, rendered
 from tests.support.programs import ROOT
 
@@ -68,6 +69,17 @@ def test_a_file_means_in_the_pod_what_it_means_outside(tmp_path):
     )
     config = loaded(tmp_path, {"config": "\ufeff" + text.replace("\n", "\r\n")})
     assert (config.users["007"].tenant, config.users["007"].roles) == ("北京", ["no"])
+
+
+@pytest.mark.parametrize("role", ["sidecar", "gateway", "console"])
+def test_the_state_key_comes_from_the_secret(tmp_path, monkeypatch, role):
+    (secret := tmp_path / "secret").mkdir()
+    monkeypatch.setitem(ENV, "SIDEGATE_SECRETS_DIR", str(secret))
+    assert loaded(tmp_path, EVERYTHING, role).state.key == []
+    (secret / "SIDEGATE_STATE_KEY").write_text(KEY)
+    (secret / "SIDEGATE_SECOND_STATE_KEY").write_text(OTHER_KEY)
+    keys = loaded(tmp_path, EVERYTHING, role).state.key
+    assert [each.get_secret_value() for each in keys] == [KEY, OTHER_KEY]
 
 
 def test_each_role_keeps_the_log_as_it_should(tmp_path):

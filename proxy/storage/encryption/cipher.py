@@ -105,6 +105,13 @@ class Cipher:
                 )
         return stored
 
+    def can_decrypt(self, text: str) -> bool:
+        """Returns whether one of the keys opens a value from `encrypt_text`. It logs nothing."""
+        with suppress(ValueError):
+            key = self._key_with_id(envelope.key_id_in(text))
+            return key is not None and key.decrypt(base64.b64decode(text)) is not None
+        return False
+
     @property
     def key_ids(self) -> dict[str, str]:
         """The source of each key that decrypts, by its id. The key that encrypts comes first."""
@@ -115,6 +122,17 @@ class Cipher:
         if (generated := self._generated_key()) and (self._settings().dir / key_file.NAME).exists():
             sources.setdefault(generated.id, key_file.NAME)
         return sources
+
+    @property
+    def encrypting_key_id(self) -> str | None:
+        """The id of the key that encrypts, or None while there is none."""
+        return next(iter(self.key_ids), None) if self.has_key else None
+
+    def restore_key_file(self) -> None:
+        """Writes the generated key again if its file has gone while the key is in use."""
+        settings = self._settings()
+        if self._generated and not settings.key and key_file.restore(settings.dir, self._generated.secret):
+            log.warning("%s was deleted while in use, and is written again.", settings.dir / key_file.NAME)
 
     def _opened(self, stored: bytes) -> bytes:
         wanted = envelope.key_id_in(stored)

@@ -71,6 +71,7 @@ class Key:
     """One secret. Its id is derived from it, and says nothing of it."""
 
     def __init__(self, secret: str) -> None:
+        self.secret = secret
         self._secret = secret.encode()
         self.id = hmac.digest(self._secret, b"state.key id", "sha256")[: _KEY_ID_END - len(MAGIC)].hex()
 

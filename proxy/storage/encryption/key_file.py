@@ -4,8 +4,8 @@ import fcntl
 import os
 import re
 import secrets
-from collections.abc import Iterable
-from contextlib import closing
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from proxy.storage.encryption.envelope import MAGIC, TEXT_MAGIC
@@ -40,9 +40,7 @@ def read_or_generate(folder: Path, files: Iterable[StateFile]) -> str:
     """
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)  # Another sidecar on this folder may be generating it too.
+        with _locked(folder):
             if (found := read(folder)) is not None:
                 return found
             if holder := next((each.name for each in files if _holds_encrypted(folder, each)), None):
@@ -51,18 +49,38 @@ def read_or_generate(folder: Path, files: Iterable[StateFile]) -> str:
                     f"{folder / NAME} is missing. Restore the one that was in use. "
                     "To go on without those values, set `state.key` to a new key."
                 )
-            key = _write(folder)
-            os.fsync(descriptor)
+            _write(folder, key := secrets.token_hex(32))
             return key
-        finally:
-            os.close(descriptor)
     except OSError as error:
         raise KeyFileError(f"{folder / NAME} cannot be made: {error.strerror}.") from None
 
 
-def _write(folder: Path) -> str:
-    """Writes a new key so that the file appears whole or not at all, and returns the key."""
-    key, draft = secrets.token_hex(32), folder / f"{NAME}.new"
+def restore(folder: Path, key: str) -> bool:
+    """Writes the key's file if the folder is still there and lacks it, and returns whether it did."""
+    with suppress(OSError):
+        if not (folder / NAME).exists():
+            with _locked(folder):
+                if not (folder / NAME).exists():
+                    _write(folder, key)
+                    return True
+    return False
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Keeps the other sidecars on the folder waiting, and makes its changes durable before they go on."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _write(folder: Path, key: str) -> None:
+    """Writes the key so that the file appears whole or not at all."""
+    draft = folder / f"{NAME}.new"
     draft.unlink(missing_ok=True)
     draft.touch(mode=0o600)
     with draft.open("w", encoding="ascii") as file:
@@ -70,7 +88,6 @@ def _write(folder: Path) -> str:
         file.flush()
         os.fsync(file.fileno())
     draft.rename(folder / NAME)
-    return key
 
 
 def _holds_encrypted(folder: Path, file: StateFile) -> bool:

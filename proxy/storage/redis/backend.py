@@ -7,9 +7,11 @@ from contextlib import suppress
 from proxy.config.schema import Config
 from proxy.errors import ProxyError
 from proxy.storage.base import Storage
+from proxy.storage.encryption.survey import Survey
 from proxy.storage.redis import backup, erasures
 from proxy.storage.redis.append_only import AppendOnlyFile
 from proxy.storage.redis.connection import RedisConnection
+from proxy.storage.redis.key_holders import KeyHolders
 from proxy.storage.redis.memory_shares import MemoryShares
 from proxy.storage.redis.moving.move import Move
 from proxy.storage.redis.moving.unmoved_files import UnmovedFiles
@@ -29,6 +31,9 @@ class RedisStorage(Storage):
         self._append_only_file = AppendOnlyFile()
         self._unmoved = UnmovedFiles(config.state.dir, specs)
         self._move: Move | None = None
+        self._key_holders = KeyHolders(self.connection)
+        self._keys_of_backup: list[str] = []
+        """The keys that were in force when the backup was last encrypted under the first."""
         for spec in specs:
             self._add(spec, spec.redis)
 
@@ -65,6 +70,30 @@ class RedisStorage(Storage):
     async def count_shares(self) -> None:
         with suppress(ProxyError):
             await self.shares.sync()
+
+    async def maintain_keys(self) -> None:
+        key_ids = list(self.cipher.key_ids) if self.cipher.has_key else []
+        with suppress(ProxyError):
+            # No command reaches another sidecar's backup, so each encrypts its own again.
+            if len(key_ids) > 1 and key_ids != self._keys_of_backup:
+                self.background.spawn(self._reencrypt_backup())
+            self._keys_of_backup = key_ids
+            await self._key_holders.announce(key_ids)
+
+    async def _reencrypt_backup(self) -> None:
+        await self.connection.backup.survey(Survey(self.cipher, reencrypts=True))
+
+    async def keys_of_others(self) -> list[list[str]]:
+        return await self._key_holders.of_others()
+
+    async def survey(self, survey: Survey) -> None:
+        from proxy.storage.redis.encrypted_values import survey_keys
+
+        for spec in self.specs:
+            await survey_keys(survey, self._stores[spec.interface], spec, self.connection)
+        if survey.reencrypted:  # The old forms linger in the file.
+            await self._append_only_file.rewrite(self.config.state)
+        await self.connection.backup.survey(survey)
 
     async def wipe_erased(self, *, is_command: bool) -> None:
         await erasures.note(self.connection, erasures.BY_ANY_COMMAND if is_command else erasures.BY_ANY_CALL)

@@ -4,15 +4,19 @@ It holds no arguments and no results. It is written behind the calls, so that no
 """
 
 import json
+import re
 import time
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from adapters.json_text import JsonObject
 from proxy.errors import ProxyError
+from proxy.storage.encryption.envelope import TEXT_MAGIC
+from proxy.storage.encryption.survey import Survey
 from proxy.storage.redis.epochs import Epoch
 from proxy.storage.sqlite import files
 from proxy.storage.sqlite.database import Database
@@ -46,6 +50,7 @@ _KEEP_EPOCH = (
     " WHERE (excluded.found_at, excluded.writes) > (found_at, writes)"
 )
 _LIVE = "SELECT name, fields, expires_at FROM copies WHERE namespace = ? AND kind = ? AND expires_at > ?"
+_ENCRYPTED = re.compile(f'(?<="){TEXT_MAGIC}[A-Za-z0-9+/=]+(?=")')
 
 Kind = str
 """The name under which one store keeps one sort of copy, such as "spend"."""
@@ -139,6 +144,37 @@ class Backup:
     def expire(self) -> None:
         if self._database.exists:
             self._database.in_background(self._expire)
+
+    async def survey(self, survey: Survey) -> None:
+        """Shows the survey each encrypted text in a copy, and replaces those that it wants."""
+        await self.flush()
+        before, last = survey.reencrypted, ("", "")
+        while self._database.exists and (
+            page := await self._database.change_in_thread(partial(self._survey_page, survey, last))
+        ):
+            last = page
+        if survey.reencrypted > before:
+            await self._database.in_thread(self._database.erase_deleted)
+
+    def _survey_page(self, survey: Survey, after: tuple[str, str]) -> tuple[str, str] | None:
+        """Goes through the copies that follow a kind and a name, and returns the last one's, or None."""
+
+        def replacement(found: re.Match[str]) -> str:
+            is_wanted = survey.is_authentic(found[0]) and survey.wants(found[0])  # Callers name keys too.
+            return (is_wanted and survey.replacement(found[0])) or found[0]
+
+        rows = self._database.run(
+            "SELECT kind, name, fields FROM copies WHERE namespace = ? AND (kind, name) > (?, ?)"
+            " AND expires_at > ? AND instr(fields, ?) ORDER BY kind, name LIMIT ?",
+            *(self._namespace, *after, time.time(), TEXT_MAGIC, _PAGE),
+        )
+        for kind, name, fields in rows:
+            if (new := _ENCRYPTED.sub(replacement, fields)) != fields:
+                survey.reencrypted += self._database.change(
+                    "UPDATE copies SET fields = ? WHERE (namespace, kind, name, fields) = (?, ?, ?, ?)",
+                    *(new, self._namespace, kind, name, fields),
+                )
+        return rows[-1][:2] if rows else None
 
     async def flush(self) -> None:
         """Writes the copies that are still in memory to the file."""

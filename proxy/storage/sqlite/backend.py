@@ -2,12 +2,16 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 from proxy.config.schema import Config
 from proxy.storage.base import Storage
 from proxy.storage.spec import Store, StoreSpec
 from proxy.storage.sqlite.database import Database
 from proxy.storage.sqlite.files import FileMonitor
+
+if TYPE_CHECKING:
+    from proxy.storage.encryption.survey import Survey
 
 MAX_REBUILT_BYTES = 256 * 1024**2
 """The size of the largest file that is rebuilt after an erasure. Calls that need the file wait meanwhile."""
@@ -46,6 +50,22 @@ class SqliteStorage(Storage):
     def expire(self) -> None:
         super().expire()
         self._wipe_what_calls_erased()
+
+    async def maintain_keys(self) -> None:
+        self.cipher.restore_key_file()
+
+    async def survey(self, survey: "Survey") -> None:
+        from proxy.storage.sqlite.encrypted_values import survey_file
+
+        for spec in self.specs:
+            store = self._stores[spec.interface]
+            for file in (each for each in spec.files if each.encrypted):
+                assert isinstance(store, SqliteStore), file
+                database, before = store.database, survey.reencrypted
+                if database.exists:
+                    await survey_file(survey, store, database, file.encrypted)
+                if survey.reencrypted > before:  # The old forms linger in the log and in unused pages.
+                    await database.change_in_thread(partial(database.wipe, MAX_REBUILT_BYTES))
 
     async def wipe_erased(self, *, is_command: bool) -> None:
         most = MAX_REBUILT_BYTES if is_command else _MAX_REBUILT_FOR_A_CALL

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from proxy.errors import ProxyError
-from proxy.storage.redis import erasures
+from proxy.storage.redis import erasures, key_holders
 from proxy.storage.redis.moving.mover import FileMover, Transfer, UnreadableFile, databases_using, use_file
 from proxy.storage.redis.moving.unmoved_files import UnmovedFiles
 from proxy.storage.redis.recovery import Execute
@@ -28,7 +28,7 @@ _SCRIPT = Script(lua_of(__file__))
 _LOOK_EVERY = 0.25
 _STALE = "not-moved"
 """The name of a marker which says that the folder's files are older than the fleet's state."""
-_STARTUP_KEYS = ("epoch", "own-write:", "audit")
+_STARTUP_KEYS = ("epoch", "own-write:", "audit", key_holders.KEY)
 """The prefixes of the keys, besides those that stores declare, which do not show that calls were served."""
 
 

@@ -1,0 +1,1 @@
+"""The commands and admin routes that rotate `state.key`. The encryption itself is in `proxy.storage`."""
