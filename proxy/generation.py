@@ -19,6 +19,7 @@ from proxy.config.validation import denials
 from proxy.config.values import matches_any
 from proxy.core.answer_checks import Guardrails
 from proxy.core.context import BuildContext
+from proxy.core.definitions import ToolDefinitions
 from proxy.core.feature import Feature
 from proxy.core.hooks import Hooks
 from proxy.core.host import Host
@@ -173,6 +174,7 @@ class Generation:
             accounts=self.feature(Accounts),
             interceptor=self.optional_feature(Interceptor),
             guardrails=self.optional_feature(Guardrails),
+            definitions=self.optional_feature(ToolDefinitions),
             seals=Seals(self.host.reasoning, storage.get(HashStore), storage.background, keys),
             pages=storage.get(TtlStore),
             owners=storage.get(OwnershipStore),

@@ -107,6 +107,23 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.agent }} asked for another product's memory. See `sidegate audit list --code MEMORY_NOT_SHARED`."
+      - alert: SidegateToolDefinitionChanged
+        # A new pod may count a change before its first scrape, and `increase` would not see that.
+        expr: >-
+          sum by (upstream) (
+            increase(sidegate_tool_definition_changes_total{change!="muted"}[1h]) > 0
+            or sidegate_tool_definition_changes_total{change!="muted"} > 0
+            unless last_over_time(sidegate_tool_definition_changes_total[1h] offset 1h)
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: The MCP server {{ $labels.upstream }} has changed its tools. See `sidegate audit list --event tool_definition`.
+      - alert: SidegateToolsNotAccepted
+        expr: max by (upstream) (sidegate_unaccepted_definitions) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Tools of {{ $labels.upstream }} differ from their pins, and are refused. See `sidegate tools diff --from-sidecar`.
       - alert: SidegateDenialsHigh
         expr: >-
           (sum by (agent) (rate(sidegate_refusals_total{code=~"DENIED|UNAUTHENTICATED", agent!="other"}[5m])) > 0.1)

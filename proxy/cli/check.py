@@ -44,6 +44,8 @@ def check(arguments: Namespace) -> int:
     counts = {"upstream": len(config.upstreams), "agent": len(config.agents), "tool": len(config.tools)}
     summary = ", ".join(f"{count} {plural(noun, count)}" for noun, count in counts.items())
     print(f"{source.file} is valid: {summary}.")
+    if config.pins.loaded:
+        print(f"MCP tools are pinned by {as_typed(config.pins.loaded.path)}.")
     if observed := [name for name in config.agents if config.mode_of(name) == "observe"]:
         whom = "every agent" if len(observed) == len(config.agents) else ", ".join(observed)
         print(f"The mode is observe for {whom}: what policy or a limit would refuse is recorded, and passes.")

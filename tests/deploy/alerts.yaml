@@ -244,3 +244,33 @@ tests:
           - exp_labels: {kind: user, severity: warning}
             exp_annotations:
               summary: A suspension stops the user. See `sidegate suspend list`.
+  - interval: 1m
+    input_series:
+      - {series: 'sidegate_tool_definition_changes_total{upstream="bad", change="changed"}', values: 0x20 1x200}
+      - {series: 'sidegate_tool_definition_changes_total{upstream="new-pod", change="added"}', values: _x20 1x200}
+      - {series: 'sidegate_tool_definition_changes_total{upstream="good", change="changed"}', values: 0x220}
+      - {series: 'sidegate_tool_definition_changes_total{upstream="good", change="muted"}', values: 0+1x220}
+    alert_rule_test:
+      - {alertname: SidegateToolDefinitionChanged, eval_time: 0m}
+      - alertname: SidegateToolDefinitionChanged
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {upstream: bad, severity: warning}
+            exp_annotations:
+              summary: The MCP server bad has changed its tools. See `sidegate audit list --event tool_definition`.
+          - exp_labels: {upstream: new-pod, severity: warning}
+            exp_annotations:
+              summary: The MCP server new-pod has changed its tools. See `sidegate audit list --event tool_definition`.
+      - {alertname: SidegateToolDefinitionChanged, eval_time: 100m}
+  - interval: 1m
+    input_series:
+      - {series: 'sidegate_unaccepted_definitions{upstream="bad"}', values: 0x10 2x20}
+      - {series: 'sidegate_unaccepted_definitions{upstream="good"}', values: 0x30}
+    alert_rule_test:
+      - {alertname: SidegateToolsNotAccepted, eval_time: 0m}
+      - alertname: SidegateToolsNotAccepted
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {upstream: bad, severity: warning}
+            exp_annotations:
+              summary: Tools of bad differ from their pins, and are refused. See `sidegate tools diff --from-sidecar`.

@@ -110,6 +110,13 @@ def test_the_config_maps_hold_the_rules_and_the_other_files(inject, tmp_path):
     assert b"it has no folders" in inject(pod()).stderr
 
 
+def test_the_pin_file_goes_into_the_pod(inject, tmp_path):
+    (tmp_path / "mine.json").write_text(text := '{"version": 1, "upstreams": {}}')
+    (tmp_path / "sidegate.yaml").write_text(configuration(pins={"file": "mine.json"}))
+    data = next(yaml.safe_load_all(inject(pod()).stdout))["data"]
+    assert data[yaml.safe_load(data["sidecar.overrides.yaml"])["pins"]["file"]] == text
+
+
 @pytest.mark.parametrize(
     ("given", "message"),
     [

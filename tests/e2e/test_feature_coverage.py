@@ -80,6 +80,13 @@ def guarded(shared_upstream, shared_classifiers, module_sidecar):
 
 
 @pytest.fixture(scope="module")
+def pinned(shared_upstream, module_sidecar, tmp_path_factory):
+    """A sidecar apart, since its pin file accepts no MCP tool."""
+    (file := tmp_path_factory.mktemp("pins") / "pins.json").write_text('{"version": 1, "upstreams": {}}')
+    return module_sidecar(configuration(shared_upstream.url) | {"pins": {"file": str(file)}})
+
+
+@pytest.fixture(scope="module")
 def stateful(shared_upstream, module_sidecar):
     """A sidecar apart, since its decisions are never cached."""
     sections = {"totals": {"calls": {"per": ["user"]}}, "policy": {"history": True}}
@@ -258,6 +265,17 @@ EXEMPTIONS = [
     ("breakers", ("ApprovalIngress",), "It sends nothing."),
     ("recording", ("ApprovalIngress",), "It sends nothing."),
     ("recording", ("WebSocketIngress",), "A WebSocket has no end to record."),
+    (
+        "pins",
+        (*UNREAD, "HttpToolIngress", "MediaIngress", "FilesIngress"),
+        "These reach no MCP server's tool.",
+    ),
+    (
+        "pins",
+        [name for name, each in INGRESSES.items() if each in TO_PROVIDERS]
+        + ["ToolApiIngress", "ApprovalIngress", "ResumeIngress"],
+        "The request above has no MCP tool. Policy gets `pin` with every tool's action; see test_pins.py.",
+    ),
     *sockets.EXEMPTIONS,
 ]
 EXEMPT = {(ingress, feature) for feature, names, _ in EXEMPTIONS for ingress in names}
@@ -398,6 +416,11 @@ def recording(pair):
     eventually(lambda: len(cassette.read_bytes()) > len(before))
 
 
+def pins(pair):
+    assert "TOOL_NOT_PINNED" in pair.ready()().body.decode()
+    assert endpoints.executions(pair.upstream) == []
+
+
 def tracing(pair):
     assert pair.sidecar.record(pair.ready()())["trace_id"]
 
@@ -413,7 +436,13 @@ def shadow(pair):
     eventually(is_caught_up)
 
 
-APART = {"shadow": "shadowed", "guardrails": "guarded", "history": "stateful", "totals": "stateful"}
+APART = {
+    "pins": "pinned",
+    "shadow": "shadowed",
+    "guardrails": "guarded",
+    "history": "stateful",
+    "totals": "stateful",
+}
 """The fixture of each feature that has a sidecar of its own."""
 CHECKS = {
     each.__name__: each
@@ -434,6 +463,7 @@ CHECKS = {
         recording,
         tracing,
         shadow,
+        pins,
     )
 }
 

@@ -19,6 +19,7 @@ from proxy.cli_support.source import source_of
 from proxy.config import loader
 from proxy.config.schema import Config
 from proxy.config.validation import key_strength
+from proxy.config.sections.pins import DEFAULT_PIN_FILE
 from proxy.policy import compiler
 
 log = logging.getLogger(__name__)
@@ -131,7 +132,10 @@ def _config_maps(injection: Injection, source: loader.Source, others: list[Path]
             raise CommandError(
                 f"the configuration names {name}; keep it beside that, and give it with --file"
             )
-    own |= {"sidegate.yaml": content, OVERRIDES_FILE: yaml_text.dump(injection.overrides()).encode()}
+    overrides = injection.overrides()
+    if pins := injection.config.pins.loaded:  # It is named, so that a pod cannot start without it.
+        own[DEFAULT_PIN_FILE], overrides["pins"] = pins.path.read_bytes(), {"file": DEFAULT_PIN_FILE}
+    own |= {"sidegate.yaml": content, OVERRIDES_FILE: yaml_text.dump(overrides).encode()}
     rules = (
         {settings.bundle.name: settings.bundle.read_bytes()}
         if settings.bundle

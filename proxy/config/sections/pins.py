@@ -1,8 +1,9 @@
 """The keys under `pins`, with the definitions that the pin file holds."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import PrivateAttr
 
@@ -37,9 +38,16 @@ class Pins(Section):
         return self._loaded
 
     def with_loaded(self, loaded: PinFile) -> "Pins":
-        copy = self.model_copy()
+        copy = self.model_copy(update={"file": loaded.path})
         copy._loaded = loaded  # noqa: SLF001
         return copy
+
+    def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
+        """Adds the accepted digests, since the configuration's revision is a hash of its repr."""
+        yield from super().__repr_args__()
+        if loaded := self._loaded:
+            servers = loaded.servers.items()
+            yield "accepted", {name: sorted(chain(*pinned.values())) for name, pinned in servers}
 
     def path_in(self, folder: Path) -> Path:
         """Returns the path of the pin file, for a configuration in this folder."""

@@ -1,4 +1,4 @@
-"""Remembers that a pin file was found beside the configuration, so that losing it cannot end pinning."""
+"""Remembers that a pin file was in force, so that losing it cannot end pinning."""
 
 import os
 from contextlib import suppress
@@ -27,7 +27,7 @@ def update(config: Config, folder: Path) -> None:
     with suppress(OSError):  # Then only the running sidecar remembers.
         if not config.pins.enabled and _marked(config) == path:
             file.unlink()
-        elif config.pins.loaded and not config.pins.file and _marked(config) != path:
+        elif config.pins.loaded and _marked(config) != path:
             file.parent.mkdir(0o700, parents=True, exist_ok=True)
             file.touch(0o600)
             file.write_bytes(path)

@@ -82,8 +82,8 @@ class ConnectorTransport:
         """Notes that the next request is the action itself, and not a handshake or a listing."""
         self._is_action = True
 
-    async def post(self, method: str, headers: dict[str, str], body: bytes) -> Result:
-        return await self._exchange(method, self._handle.endpoint, headers, body)
+    async def post(self, method: str, headers: dict[str, str], body: bytes, target: str = "") -> Result:
+        return await self._exchange(method, target or self._handle.endpoint, headers, body)
 
     async def send(self, method: str, url: str, headers: dict[str, str], body: bytes) -> Result:
         self._is_action = method == "POST"

@@ -37,7 +37,7 @@ tools:
 CHECKED_BY_THEIR_TYPE_OR_AGAINST_A_LIST = """
     Price.per_image
     Config.default_agent Config.upstreams Config.models Config.agents Config.tools Config.schemas
-    Config.totals Config.public_url
+    Config.totals Pins.exempt Config.public_url
     State.namespace Policy.opa Jwt.jwks_url HeaderAuth.name HmacAuth.header HmacAuth.timestamp_header
     Upstream.url Upstream.env Upstream.barred Upstream.api_version Model.upstream Model.id Model.fallback
     Deployment.upstream Deployment.id CallerAuth.keys_from
