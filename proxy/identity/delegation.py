@@ -1,6 +1,6 @@
 """What a delegated key inherits from the request that made it, and which agents delegation can reach."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple, Self
 
 from adapters import json_text
@@ -11,6 +11,9 @@ from proxy.identity.issued_key import IssuedKey
 
 MAX_DEPTH = 4
 """The most delegations in one chain."""
+
+Chain = tuple[str, tuple[str, ...]]
+"""The last agent of a chain, and its `delegators_of`."""
 
 
 class Inheritance(NamedTuple):
@@ -52,16 +55,16 @@ def delegators_of(chain: Sequence[str]) -> tuple[str, ...]:
     return tuple(sorted(set(chain) - {chain[-1]}))
 
 
-def possible_chains(config: Config) -> Iterator[tuple[str, tuple[str, ...]]]:
-    """Yields each agent that can be delegated to, with each `delegators_of` that it can then have."""
-    reached = {(name, frozenset([name])) for name in config.agents}
+def possible_chains(config: Config, among: Collection[str]) -> Iterator[Chain]:
+    """Yields each chain that `delegates_to` allows among these agents."""
+    reached = {(name, frozenset([name])) for name in among if name in config.agents}
     seen = set(reached)
     for _ in range(MAX_DEPTH):
         reached = {
             (target, agents | {target})
             for last, agents in reached
             for target in config.agents[last].delegates_to
-            if target in config.agents
+            if target in among and target in config.agents
         } - seen
         seen |= reached
         yield from sorted((last, delegators_of([*agents, last])) for last, agents in reached)

@@ -284,6 +284,18 @@ def test_a_key_reaches_nothing_that_its_agent_has_stored_on_its_own(parent, upst
     assert [each.status == 404 for each in asked] == [False, True]
 
 
+def test_a_key_reaches_no_run_and_no_turn_of_its_agents_own(parent, upstream):
+    runs.script(upstream, "The code is plum.")
+    direct = Holder(parent.sidecar, "sg-desk")
+    direct.headers, child = parent.headers, parent.delegate("desk")
+    own = direct.post(runs.RUN, {"message": "Tell me."}).json["turn_id"]
+    assert parent.sidecar.get(f"{runs.RUN}s/{own}", {"X-Sidegate-Key": child.key}).status == 404
+    delegated = child.post(runs.RUN, {"message": "Again."}).json["turn_id"]
+    assert "plum" not in json.dumps(runs.prompts(upstream)[-1])
+    again = {"X-Sidegate-Key": parent.delegate("desk").key}
+    assert parent.sidecar.get(f"{runs.RUN}s/{delegated}", again).status == 200
+
+
 def test_a_call_that_is_approved_later_is_still_delegated(parent, upstream):
     child = parent.delegate()
     assert child.tool("refund", id=2).code == "APPROVAL_PENDING"

@@ -6,7 +6,7 @@ stored under an idempotency key.
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -32,6 +32,7 @@ from proxy.features.approvals.approvals import Approvals
 from proxy.features.approvals.store.base import Entry
 from proxy.features.history.store.base import HistoryStore
 from proxy.identity.caller import User
+from proxy.identity.delegation import Chain, possible_chains
 from proxy.storage.encryption.cipher import KeyUnavailable
 from proxy.storage.hash_store import HashStore
 from proxy.tools.snapshot import Snapshot, pack_result, unpack_result
@@ -93,14 +94,14 @@ class Eraser:
         )
         found = [each for each in await memories.all_of(owner) if agent in (None, each.space.agent)]
         erasure = MemoryErasure(agent, erased=found, readers=self._readers(agent))
-        unreadable = _Unreadable()
+        unreadable, chains = _Unreadable(), list(possible_chains(self._config, agents))
         for entry_id in await self._ledger.ids_containing(_OF_MEMORY):
             with unreadable.skipped():
                 pair = await self._entry_with_snapshot(entry_id)
                 if pair and (pair[1].tenant, pair[1].user) == (tenant, user):
                     await self._erase_snapshot(erasure, *pair, by)
         # A ledger of the first format may hold the result of a keyed read.
-        for entry_id in await self._ledger.ids_containing(b'"updated_at":', _scopes(agents, tenant, user)):
+        for entry_id in await self._ledger.ids_containing(b'"updated_at":', _scopes(agents, chains, tenant, user)):
             with unreadable.skipped():
                 if (entry := await self._ledger.get(entry_id)) and entry.kind == "keyed":
                     await self._rewrite_result(
@@ -111,8 +112,8 @@ class Eraser:
         runs = sum([await self._runs.erase(each, agent) for each in (owner, *untrusted_owners)])
         await self._erase_from_runs(erasure, owner, [_OF_A_STEP, _OF_TURNS], unreadable)
         # A model's stored reasoning may quote a value.
-        await self._storage.get(HashStore).erase_reasoning(_scopes(erasure.readers, tenant, user))
-        await self._storage.get(HistoryStore).erase(_scopes(erasure.readers, tenant, user))
+        await self._storage.get(HashStore).erase_reasoning(_scopes(erasure.readers, chains, tenant, user))
+        await self._storage.get(HistoryStore).erase(_scopes(erasure.readers, chains, tenant, user))
         await self._storage.wipe_erased(is_command=True)
         unreadable.report()
         return Erased(values, runs)
@@ -121,7 +122,9 @@ class Eraser:
         """Erases the copies of a key that `memory.delete` was called for."""
         readers = [space.agent] if space.session else self._readers(space.agent)
         erasure = MemoryErasure(space.agent, space, key, [deleted] if deleted else [], readers)
-        scopes = [caller.digest] if space.session else _scopes(readers, caller.user.tenant, caller.user.id)
+        # A chain reads long-term memory only if each of its agents may.
+        chains, user = possible_chains(self._config, readers), caller.user
+        scopes = [caller.digest] if space.session else _scopes(readers, chains, user.tenant, user.id)
         unreadable = _Unreadable()
         for entry_id in await self._ledger.held_ids(scopes, _OF_MEMORY):
             with unreadable.skipped():
@@ -216,5 +219,11 @@ class Eraser:
                 break
 
 
-def _scopes(agents: Sequence[str], tenant: str | None, user: str | None) -> list[str]:
-    return [digest_of(each, tenant, user, is_trusted) for each in agents for is_trusted in (True, False)]
+def _scopes(agents: Sequence[str], chains: Iterable[Chain], tenant: str | None, user: str | None) -> list[str]:
+    """Returns the digest of each caller that the user can be with these agents, also by delegation."""
+    callers = [*((each, ()) for each in agents), *(each for each in chains if each[0] in agents)]
+    return [
+        digest_of(agent, tenant, user, is_trusted, delegators)
+        for agent, delegators in callers
+        for is_trusted in (True, False)
+    ]

@@ -31,6 +31,7 @@ from proxy.forwarding.relay import send_headers
 from proxy.forwarding.responses import json_response
 from proxy.forwarding.tools.connectors import release_processes
 from proxy.forwarding.tools.requests import idempotency_key
+from proxy.identity.delegation import delegators_of
 from proxy.storage.ids import new_id
 
 _KEEP_ALIVE_INTERVAL = 15.0
@@ -59,8 +60,8 @@ class _RunRequest:
         flow, command, agent = self._flow, self._asked, self._flow.caller.agent
         owner = owner_for(agent, flow.caller.user)
         if command.verb == "start":
-            key = idempotency_key(flow)
-            command.turn_id = new_id("turn", f"{owner} {agent} {key}" if key else "")
+            key, whose = idempotency_key(flow), "<".join([agent, *delegators_of(flow.caller.agents)])
+            command.turn_id = new_id("turn", f"{owner} {whose} {key}" if key else "")
         slot = Slot(owner, agent, command.turn_id or "")
         while True:
             with suppress(Superseded):  # Another request saved the run between this read and this save.
@@ -96,11 +97,11 @@ class _RunRequest:
             else None
         )
         run = Run.unpack(saved.value) if saved else new
-        if run is None:
+        if run is None or tuple(run.delegators) != delegators_of(flow.caller.agents):
             raise ProxyError("NOT_FOUND", "This caller has no such run. It may have expired.")
         if new and new.fingerprint != run.fingerprint:
             raise ProxyError("IDEMPOTENCY_CONFLICT", "This Idempotency-Key was used for another run.")
-        if context.session not in (None, run.stated["session"]):
+        if flow.caller.root_session not in (None, run.stated["session"]):
             raise Malformed("this run is of another session")
         run.stated["labels"] = context.labels or run.stated["labels"]
         # Taint and runaway guards go by session, so a run without one is its own.
@@ -116,7 +117,9 @@ class _RunRequest:
             await driver.cancel()
             self._runner.endings[slot.agent, run.status] += 1
             return driver
-        if saved and run.key_id:
+        if run.delegators and context.issued_key:  # A pause may outlast a delegated key, so a new one takes over.
+            run.key_id = context.issued_key.id
+        elif saved and run.key_id:
             await flow.plan.keys.confirmed(run.key_id)
         if command.verb == "resume":
             requests.take_reply(run, command.body)

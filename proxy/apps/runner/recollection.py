@@ -7,6 +7,7 @@ from contextlib import suppress
 from adapters import json_text
 from adapters.json_text import JsonObject
 from proxy.apps.memory.copies import RECALLED, MemoryErasure
+from proxy.apps.memory.spaces import scoped_session
 from proxy.apps.memory.store.base import Space
 from proxy.apps.runner.choices import Offer
 from proxy.apps.runner.client import RunClient
@@ -89,9 +90,7 @@ def drop_deleted(run: Run, slot: Slot) -> bool:
     deletions = [each for each in run.steps if each.name == "memory.delete" and each.status == "ok"]
     for step in deletions:
         kind, key = step.arguments["kind"], step.arguments["key"]
-        space = Space(
-            slot.owner, slot.agent, kind, (run.stated["session"] or run.id) if kind == "session" else ""
-        )
+        space = Space(slot.owner, slot.agent, kind, _session_of(run) if kind == "session" else "")
         members: JsonObject = vars(run) | {"steps": list(map(vars, run.steps[: step.number]))}
         MemoryErasure(slot.agent, space, key).from_run(slot.agent, members)
         run.background = members["background"]
@@ -99,6 +98,8 @@ def drop_deleted(run: Run, slot: Slot) -> bool:
 
 
 def _of_session(run: Run, slot: Slot) -> Slot:
-    return slot._replace(
-        name=f"session {hashlib.sha256((run.stated['session'] or run.id).encode()).hexdigest()}"
-    )
+    return slot._replace(name=f"session {hashlib.sha256(_session_of(run).encode()).hexdigest()}")
+
+
+def _session_of(run: Run) -> str:
+    return scoped_session(run.stated["session"] or run.id, run.delegators)

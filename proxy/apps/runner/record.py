@@ -111,6 +111,8 @@ class Run:
     """The result of saving the run's conclusion to memory."""
     key_id: str | None = None
     """The id of the issued key with which the run began. The run cannot go on without that key."""
+    delegators: list[str] = field(default_factory=list)
+    """The other agents in the chain of that key. Only a caller with the same ones reaches the run."""
 
     @property
     def has_ended(self) -> bool:

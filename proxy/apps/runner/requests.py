@@ -11,6 +11,7 @@ from proxy.apps.runner.config import Run as Settings
 from proxy.apps.runner.record import Run, Stop
 from proxy.config.values import one_or_more
 from proxy.core.caller import Caller
+from proxy.identity.delegation import delegators_of
 from proxy.errors import ProxyError
 from proxy.identity.caller import User
 from proxy.tools.snapshot import fingerprint
@@ -51,7 +52,7 @@ def new_run(caller: Caller, settings: Settings, turn_id: str, body: JsonObject) 
         raise Malformed("`constraints` must be a list of sentences")
     expected = _expected(body.get("expected_output"))
     stated = {name: getattr(caller.context, name) for name in ("session", "task", "intent", "labels")}
-    request_hash = fingerprint(message, constraints, expected, stated["session"])
+    request_hash = fingerprint(message, constraints, expected, caller.root_session)
     flow = [step.model_dump(exclude_defaults=True) for step in settings.flow]
     run = Run(
         turn_id,
@@ -63,6 +64,7 @@ def new_run(caller: Caller, settings: Settings, turn_id: str, body: JsonObject) 
         settings.planning,
         flow,
         key_id=caller.context.issued_key.id if caller.context.issued_key else None,
+        delegators=list(delegators_of(caller.agents)),
     )
     try:
         prompts.room_beside(prompts.pinned(settings, run), [], settings.prompt_tokens)

@@ -22,7 +22,7 @@ def _analyzers(config: Config) -> Iterator[Problem]:
     analyzers = {name: each for name in config.agents if (each := config.redaction_of(name).analyzer)}
     if all(each == next(iter(analyzers.values())) for each in analyzers.values()):
         return
-    pairs = {(other, agent) for agent, others in possible_chains(config) for other in others}
+    pairs = {(other, agent) for agent, others in possible_chains(config, config.agents) for other in others}
     for other, agent in sorted(pairs):
         if other in analyzers and analyzers.get(agent, analyzers[other]) != analyzers[other]:
             message = f"it can reach {agent!r}, whose `redaction.analyzer` differs; give both the same one"
