@@ -64,7 +64,7 @@ def configuration(url, **sections):
         },
         agents={
             "support": support,
-            "thrifty": support | {"key": THRIFTY, "trust_user": True},
+            "thrifty": support | {"key": THRIFTY, "trust_user": True, "delegates_to": ["support"]},
             "watched": {"key": "sg-watched-key", "mode": "observe"},
         },
         tools={"mail": {"outbound": True}, "pay": {"requires_confirmation": True}},
@@ -490,6 +490,17 @@ def test_a_budget_refuses_what_it_cannot_bound(sidecar, provider):
     assert "MODEL_UNPRICED" in refusal(caller.create, caller.request())[1]
     assert "lower max_tokens" in refusal(caller.create, priced(caller, most=None))[1]
     assert (provider.jobs, spent(sidecar, caller.user)) == ({}, 0)
+
+
+def test_a_delegated_batch_is_charged_to_its_key_and_its_delegator(sidecar, provider):
+    user, terms = someone(), {"agent": "support", "budget": 0.5}
+    key = sidecar.post("/agent/v1/delegate", terms, {"X-Sidegate-Key": THRIFTY, "X-Sidegate-User": user}).json
+    caller = OpenAIBatches(sidecar.url, user, key["key"])
+    assert f"0.5 of the key {key['id']} has 0.5 left" in refusal(caller.create, *[priced(caller)] * 2)[1]
+    caller.run(priced(caller) | {"user": someone()})
+    assert spent(sidecar, user) == LINE_COST
+    assert f"has {Decimal('0.5') - LINE_COST} left" in refusal(caller.create, *[priced(caller)] * 2)[1]
+    assert [each["agent_chain"] for each in settlements(sidecar, user)] == [["thrifty", "support"]]
 
 
 def test_a_user_whom_a_line_names_is_judged_and_charged_for_it(sidecar, provider):

@@ -99,6 +99,7 @@ def sidecar(shared_upstream, shared_classifiers, module_sidecar, tmp_path_factor
         redaction={"to_upstream": {"email": "replace", "phone": "mask"}, "to_caller": []},
     )
     config["agents"]["hook"]["run"] = {"model": "small"}
+    config["agents"]["hook"]["delegates_to"] = ["support"]
     config["agents"]["watched"]["mode"] = "observe"
     config["tools"]["stock"] = {"result_fields": {"cost": "hide"}}
     return module_sidecar(config)
@@ -639,3 +640,11 @@ def test_observe_mode_records_what_a_guardrail_would_refuse(sidecar, upstream, c
     assert HARM.encode() in response.body
     classifiers.sends(status=500)
     assert {code for _, code in would(caller.ask("Hello"))} == {"DETECTOR_UNAVAILABLE"}
+
+
+def test_a_delegators_guardrail_reads_the_calls_of_an_agent_that_has_none(sidecar, upstream, classifiers):
+    caller = Caller(sidecar, "support")
+    assert caller.ask(HARM).status == 200
+    delegated = sidecar.post("/agent/v1/delegate", {"agent": "support"}, Caller(sidecar, "hook").headers)
+    caller.headers = {"X-Sidegate-Key": delegated.json["key"]}
+    assert (caller.ask("Hello").status, caller.ask(HARM).status) == (200, 403)

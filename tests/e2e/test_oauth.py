@@ -60,6 +60,7 @@ def config(shared_provider, shared_protected_api, shared_protected_mcp, shared_u
         "agents": {
             "support": {
                 "trust_user": True,
+                "delegates_to": ["desk"],
                 "models": ["*"],
                 "tools": [
                     "shared.*",
@@ -143,6 +144,18 @@ def test_an_http_tool_gets_the_users_own_token(
     assert call(sidecar, f"{upstream}.me", as_user).json["data"]["user"] == user
     assert provider.grants() == {grant: 1}
     assert as_user["X-Sidegate-User-Token"] not in json.dumps(protected_api.requests)
+
+
+def test_a_delegated_key_exchanges_its_delegators_token(sidecar, provider, protected_api, user, as_user):
+    def delegated(headers):
+        return {"X-Sidegate-Key": sidecar.post("/agent/v1/delegate", {"agent": "desk"}, headers).json["key"]}
+
+    assert call(sidecar, "api.me", delegated(as_user)).json["data"]["user"] == user
+    assert call(sidecar, "api.me", delegated({"X-Sidegate-User": user})).status in (401, 403)
+    assert provider.grants() == {EXCHANGE: 1}
+    signature = as_user["X-Sidegate-User-Token"].rpartition(".")[2].encode()
+    files = [each for each in (sidecar.folder / ".sidegate").rglob("*") if each.is_file()]
+    assert not [each for each in files if signature in each.read_bytes()]
 
 
 @each_revision

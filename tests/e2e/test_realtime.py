@@ -174,6 +174,21 @@ def test_a_spent_budget_ends_the_session_and_refuses_the_next(user, monkeypatch)
     assert [each["cost"] for each in user.records(FORMAT, 2)] == ["3004"] * 2
 
 
+@pytest.mark.parametrize("budget", [1000, 10**6])
+def test_a_delegated_session_spends_from_its_key_and_its_delegator(user, monkeypatch, budget):
+    monkeypatch.setitem(realtime.USAGE, "input_tokens", min(budget, 3000))
+    terms, headers = {"agent": "support", "budget": budget}, user.headers | {"X-Sidegate-Key": "sg-poor-key"}
+    key = user.sidecar.post("/agent/v1/delegate", terms, headers).json["key"]
+    with user.connect("/openai/realtime?model=small-priced", key) as socket:
+        user.session.respond()
+        until(socket, "response.done")
+        assert user.records(FORMAT, 1)[0]["agent_chain"] == ["poor", "support"]
+        user.session.respond()
+        assert closing_of(socket)[0] == 1008
+    with pytest.raises(InvalidStatus, match="429"):
+        user.connect("/openai/realtime?model=small-priced", "sg-poor-key")
+
+
 def test_placeholders_and_taint_last_for_the_session_and_a_hosted_tool_is_taken_away(user):
     with user.connect(PATH) as socket:
         send(socket, update(instructions=f"Serve {EMAIL}", tools=[*REALTIME.tools("browse", "mail"), SHOP]))

@@ -36,7 +36,7 @@ def configuration(url, **sections):
             "support": {"tools": tools, "models": ["small*", "whisper-1", "gpt*", "claude*"]},
             "once": agent | {"key": "sg-once-key", "bulkhead": {"concurrent": 1}},
             "single": agent | {"key": "sg-single-key", "bulkhead": {"concurrent": 1}},
-            "poor": agent | {"key": "sg-poor-key"},
+            "poor": agent | {"key": "sg-poor-key", "delegates_to": ["support"]},
         },
         tools={
             "pay": {"requires_confirmation": True},
