@@ -1,24 +1,20 @@
 """Finds the caller's own key for a provider among its headers, and tells it from Sidegate's credentials."""
 
-import base64
 import hashlib
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
-from adapters import json_text
-from adapters.errors import Unreadable
 from adapters.providers.base import Provider
 from proxy.config.providers import PLACEHOLDER_KEY
 from proxy.config.schema import Config
 from proxy.config.sections.identity import KEY_PREFIX
 from proxy.detection import issued_keys
 from proxy.detection.scrubber import SHORTEST_SECRET
+from proxy.identity.bearer import audiences_in, unverified_claims
 
 _KEY = re.compile(r"(?:bearer +)?(?!bearer$)([!-+\--~]+)", re.IGNORECASE)
 """One word of visible ASCII, without the comma by which a proxy joins two headers."""
-_JWT = re.compile(r"eyJ[\w-]*\.([\w-]+)\.[\w-]*")
 
 
 class ProviderKey(NamedTuple):
@@ -74,14 +70,5 @@ class ProviderKeys:
             or bool(user_token and key in user_token.split())
             or key == self._admin_token
             or any(each in key for each in self._agent_keys)
-            or any(each in self._audiences for each in _audiences_of(key))
+            or any(each in self._audiences for each in audiences_in(unverified_claims(key)))
         )
-
-
-def _audiences_of(key: str) -> list[object]:
-    """Returns the audiences that a JWT names, unverified. A provider's own token may be a JWT too."""
-    if match := _JWT.fullmatch(key):
-        with suppress(ValueError, Unreadable):
-            audience = json_text.parse_object(base64.urlsafe_b64decode(match[1] + "==")).get("aud")
-            return audience if isinstance(audience, list) else [audience]
-    return []
