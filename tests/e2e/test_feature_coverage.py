@@ -115,10 +115,12 @@ class Pair(NamedTuple):
     as_events: bool = False
     text: str = PHONE
     """The text in each answer and each result."""
+    key: str | None = None
 
     @property
     def headers(self):
-        return {"X-Sidegate-User": self.user, "X-Sidegate-Session": self.user}
+        own = {"X-Sidegate-Key": self.key} if self.key else {}
+        return {"X-Sidegate-User": self.user, "X-Sidegate-Session": self.user} | own
 
     def ready(self, tool="note"):
         """Does whatever must come first, and returns the function that makes the request itself."""
@@ -409,6 +411,19 @@ def suspensions(pair):
     assert pair.upstream.received == []
 
 
+def keys(pair):
+    made = endpoints.admin(pair.sidecar, "POST", "/api/keys", {"agent": "support", "user": pair.user}).json
+    pair = pair._replace(key=made["key"], user="somebody-else")
+    records = pair.records(pair.ready()())
+    assert {(each["key_id"], each["user"], each.get("code")) for each in records} == {
+        (made["id"], made["user"], None)
+    }
+    send = pair.ready("cached")
+    endpoints.admin(pair.sidecar, "DELETE", f"/api/keys/{made['id']}")
+    pair.upstream.received.clear()
+    assert (pair.codes(send()), pair.upstream.received) == ({"UNAUTHENTICATED"}, [])
+
+
 def recording(pair):
     send, cassette = pair.ready(), pair.sidecar.folder / "calls.jsonl"
     before = cassette.read_bytes()
@@ -460,6 +475,7 @@ CHECKS = {
         tool_cache,
         approvals,
         suspensions,
+        keys,
         recording,
         tracing,
         shadow,
