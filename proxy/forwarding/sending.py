@@ -125,7 +125,8 @@ async def _send(
     upstream, (method, target, headers, body, _, timeouts) = attempt.server, outgoing
     request = OutgoingRequest(method, upstream.handle.destination.host, target, headers.copy(), b"", token)
     if user_credentials.token_source(flow, upstream):
-        await upstream.credentials.apply(request, user_credentials.holder(flow))
+        with attempt.paused():  # A slow authorization server does not count against the model.
+            await upstream.credentials.apply(request, user_credentials.holder(flow))
     interceptor = flow.plan.interceptor
     attempt.exchange = exchange = await (
         interceptor.connect(flow, attempt, timeouts) if interceptor else upstream.handle.connect(timeouts)

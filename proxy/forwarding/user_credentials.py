@@ -60,7 +60,9 @@ def known_scope(flow: Flow, upstream: Upstream) -> str:
 
 async def reader_of(flow: Flow, upstream: Upstream | None) -> str:
     """Returns the key under which what the upstream gave is kept for this caller and credential."""
-    return flow.caller.digest + await credential_scope(flow, upstream) + _own_account(flow, upstream)
+    if upstream and upstream.credentials.is_per_user:
+        return flow.caller.digest + await credential_scope(flow, upstream)
+    return flow.caller.digest + (_own_account(flow, upstream) if flow.route.bearer else "")
 
 
 def _own_account(flow: Flow, upstream: Upstream | None) -> str:

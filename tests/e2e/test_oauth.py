@@ -52,10 +52,11 @@ def config(shared_provider, shared_protected_api, shared_protected_mcp, shared_u
             "mock": upstream("http", mock, "oauth_exchange", audience=mock),
             "openai": upstream("openai", f"{mock}/v1", "oauth_client", resource=mock)
             | {"passthrough": ["/upload"]},
+            "locked": upstream("openai", f"{mock}/locked", "oauth_client", client_id="nobody"),
             "own": upstream("mcp", f"{mock}/own", "oauth_exchange", audience=mock),
             "judge": upstream("openai", f"{shared_classifiers.url}/v1", "oauth_client", resource="urn:judge"),
         },
-        "models": {"gpt": {"upstream": "openai"}},
+        "models": {"gpt": {"upstream": "openai"}, "locked": {"upstream": "locked", "fallback": ["gpt"]}},
         "guardrails": {"safety": {"type": "moderation", "upstream": "judge", "agents": ["guarded"]}},
         "agents": {
             "support": {
@@ -199,6 +200,11 @@ def test_a_model_gets_the_clients_token_and_a_new_one_after_a_401(sidecar, upstr
     assert [each.headers["Authorization"] == first for each in upstream.received] == [True, True, False]
 
 
+def test_a_model_that_gets_no_token_gives_way_to_its_fallback(sidecar, upstream):
+    assert sidecar.post(CHAT, prompt(model="locked")).status == 200
+    assert upstream.only.target == "/v1/chat/completions"
+
+
 def test_a_guardrail_gets_a_token_and_a_new_one_after_a_401(sidecar, upstream, classifiers):
     classifiers.responds(
         lambda each: classifiers.judge(each) if classifiers.received[1:] else each.send(status=401)
@@ -223,6 +229,20 @@ def test_a_run_calls_as_its_user_before_and_after_it_is_resumed(
     assert protected_api.calls == [
         (user, each) for each in ("GET /api/me", "POST /api/pay", "POST /api/write")
     ]
+
+
+def test_a_run_whose_jwt_expires_pauses_until_it_gets_another(
+    sidecar, provider, upstream, protected_api, user
+):
+    def post(path, lifetime, **members):
+        headers = token_header(provider.user_jwt(user, lifetime=lifetime)) | {"X-Sidegate-Key": "sg-desk-key"}
+        return sidecar.post(path, members, headers).json
+
+    runs.script(upstream, ("api_write", {}), "Done.")
+    run = post(runs.RUN, -1, message="Write.")  # The allowance for clocks lets this JWT in.
+    assert (runs.ending(run), protected_api.calls) == (("paused", "USER_TOKEN_EXPIRED"), [])
+    assert post(f"{runs.RUN}s/{run['turn_id']}/resume", 3600)["status"] == "completed"
+    assert protected_api.calls == [(user, "POST /api/write")]
 
 
 def test_a_command_lists_a_server_as_the_client_or_as_a_user(sidecar, provider, user):

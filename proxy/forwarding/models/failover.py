@@ -158,6 +158,8 @@ class _Failover:
     def _another_may_serve(self, attempt: ModelAttempt, ending: Ending) -> bool:
         if not (self._untried or self._flow.decisions.attempts or attempt.candidate.is_pooled):
             return False
+        if isinstance(ending, ProxyError) and ending.code == "TOKEN_UNAVAILABLE":
+            return not attempt.progress.is_sent
         if isinstance(ending, ProxyError) and not attempt.progress.was_attempted:
             # The caller's own limits hold whichever model serves.
             is_unfit = self._was_admitted and ending.code in _UNFIT_AS_A_FALLBACK

@@ -1,6 +1,8 @@
 """The tokens in `tokens.db`."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from proxy.storage import token_store
 from proxy.storage.sqlite.backend import SqliteStorage, SqliteStore
@@ -26,8 +28,7 @@ _LEASE = (
 class SqliteTokenStore(SqliteStore, TokenStore):
     def __init__(self, storage: SqliteStorage) -> None:
         path = storage.folder / "tokens.db"
-        # After a power cut, the refresh token before the last one would be of no use.
-        self.database = Database(path, _SCHEMA, FORMAT_VERSION, "its OAuth tokens", is_durable=True)
+        self.database = Database(path, _SCHEMA, FORMAT_VERSION, "its OAuth tokens")
         self._run = self.database.run
 
     async def get(self, slot: Slot) -> Stored:
@@ -39,7 +40,7 @@ class SqliteTokenStore(SqliteStore, TokenStore):
 
     async def put(self, slot: Slot, value: bytes, lifetime: float, after: int | None = None) -> bool:
         def put() -> bool:
-            with self.database.transaction():
+            with self._durably():
                 found = self._get(slot)
                 if after not in (None, found.version):
                     return found.value == value
@@ -55,7 +56,7 @@ class SqliteTokenStore(SqliteStore, TokenStore):
 
     async def delete(self, slot: Slot, after: int | None = None) -> bytes | None:
         def delete() -> bytes | None:
-            with self.database.transaction():
+            with self._durably():
                 found = self._get(slot)
                 if not found.value or after not in (None, found.version):
                     return None
@@ -64,6 +65,16 @@ class SqliteTokenStore(SqliteStore, TokenStore):
             return found.value
 
         return await self.database.change_in_thread(delete) if self.database.exists else None
+
+    @contextmanager
+    def _durably(self) -> Iterator[None]:
+        """Runs a transaction that survives a power cut, as a refresh token must. A lease need not."""
+        self._run("PRAGMA synchronous = FULL")
+        try:
+            with self.database.transaction():
+                yield
+        finally:
+            self._run("PRAGMA synchronous = NORMAL")
 
     def _write(self, slot: Slot, before: Stored, value: bytes | None, lifetime: float) -> None:
         now = time.time()
