@@ -146,7 +146,7 @@ def _reply_of(flow: Flow, body: JsonObject, error: ProxyError | None) -> Reply:
         return reply._replace(
             was_attempted=attempt.progress.was_attempted, is_stored=is_stored, may_have_run=may_have_run
         )
-    return reply
+    return reply._replace(is_masked=bool(attempt and attempt.masked))
 
 
 def _add_usage(totals: UsageTotals, flow: Flow) -> None:

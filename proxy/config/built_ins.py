@@ -18,7 +18,8 @@ def tools_of(config: Config) -> dict[str, dict[str, Any]]:
     return {name: tool for source in sources for name, tool in source(config).items()}
 
 
-def _grants_of(agent: Agent) -> list[str]:
+def grants_of(agent: Agent) -> list[str]:
+    """Returns the built-in tools that an agent has without listing them. They reach nothing by themselves."""
     return [name for source in discovery.members("config", "built_in_grants") for name in source(agent)]
 
 
@@ -34,7 +35,7 @@ def added_to(values: dict[str, Any], config: Config) -> dict[str, Any]:
     agents = {
         name: values["agents"][name] | {"tools": [*agent.tools, *grants]}
         for name, agent in config.agents.items()
-        if (grants := _grants_of(agent))
+        if (grants := grants_of(agent))
     }
     return values | {
         "upstreams": upstreams,

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from adapters.json_text import JsonObject
+from proxy.config import built_ins
 from proxy.config.schema import Config
 from proxy.identity.issued_key import IssuedKey
 
@@ -16,6 +17,7 @@ class AgentInputs:
 
     def __init__(self, config: Config) -> None:
         self._grants = {name: _grants_of(config, name) for name in config.agents}
+        self._built_in = {name: built_ins.grants_of(agent) for name, agent in config.agents.items()}
         self.configured = {
             name: self._grants[name]
             | {"chain": [name]}
@@ -52,6 +54,10 @@ class AgentInputs:
         for each in narrowed:
             if each not in restrictions:
                 restrictions.append(each)
+        if built_in := self._built_in[agent]:  # A run cannot even end without them.
+            restrictions = [
+                x | {"tools": list(dict.fromkeys([*x["tools"], *built_in]))} for x in restrictions
+            ]
         given = self.configured[agent] | {"key": key_id, "chain": [*delegators, agent]}
         return given | {"restrictions": restrictions} if restrictions else given
 

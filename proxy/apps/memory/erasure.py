@@ -6,7 +6,7 @@ stored under an idempotency key.
 """
 
 import re
-from collections.abc import Iterable, Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -101,7 +101,9 @@ class Eraser:
                 if pair and (pair[1].tenant, pair[1].user) == (tenant, user):
                     await self._erase_snapshot(erasure, *pair, by)
         # A ledger of the first format may hold the result of a keyed read.
-        for entry_id in await self._ledger.ids_containing(b'"updated_at":', _scopes(agents, chains, tenant, user)):
+        for entry_id in await self._ledger.ids_containing(
+            b'"updated_at":', _scopes(agents, chains, tenant, user)
+        ):
             with unreadable.skipped():
                 if (entry := await self._ledger.get(entry_id)) and entry.kind == "keyed":
                     await self._rewrite_result(
@@ -219,7 +221,9 @@ class Eraser:
                 break
 
 
-def _scopes(agents: Sequence[str], chains: Iterable[Chain], tenant: str | None, user: str | None) -> list[str]:
+def _scopes(
+    agents: Sequence[str], chains: Iterable[Chain], tenant: str | None, user: str | None
+) -> list[str]:
     """Returns the digest of each caller that the user can be with these agents, also by delegation."""
     callers = [*((each, ()) for each in agents), *(each for each in chains if each[0] in agents)]
     return [

@@ -47,7 +47,7 @@ async def perform(client: RunClient, run: Run, step: Step, share: int, *, may_ha
     `may_have_run` says that an earlier request was interrupted while this step was under way.
     """
     tool = client.context.catalog.named(step.name)
-    if runs_once(tool) and _reuse_earlier_result(run, step):
+    if runs_once(tool) and reuse_earlier_result(run, step):
         return
     is_read = tool.settings.permission == "read_only" and not runs_once(tool)
     may_have_run = may_have_run and not is_read
@@ -75,15 +75,19 @@ async def collect(client: RunClient, step: Step, share: int) -> None:
 
 def _identical_before(run: Run, step: Step) -> list[Step]:
     own = identity_of(step)
-    return [each for each in run.steps[: step.number - 1] if each.kind == "tool" and identity_of(each) == own]
+    return [
+        each for each in run.steps[: step.number - 1] if each.kind == step.kind and identity_of(each) == own
+    ]
 
 
-def _reuse_earlier_result(run: Run, step: Step) -> bool:
+def reuse_earlier_result(run: Run, step: Step) -> bool:
+    """Gives the step the outcome of an identical earlier one that may have had an effect, if there is one."""
     for earlier in _identical_before(run, step):
-        if earlier.status in ("ok", "unknown"):
+        if earlier.status in ("ok", "unknown") or "turn_id" in (earlier.child or {}):
             step.status, step.result, step.error = earlier.status, earlier.result, earlier.error
             step.repeats, step.request_id = earlier.number, earlier.request_id
             step.is_unconfirmed, step.is_shortened = earlier.is_unconfirmed, earlier.is_shortened
+            step.is_masked = earlier.is_masked
             return True
     return False
 
@@ -107,20 +111,20 @@ def _apply_reply(client: RunClient, step: Step, reply: Reply, share: int, *, may
         raise Stop("paused", refusal.code, refusal.message)
     if refusal.code == "SUSPENDED" and refusal.reasons[0]["part"] != "action" and not has_ending:
         raise Stop.by(refusal)  # It is the caller that is suspended, so no other step could be made either.
-    if _code_of(refusal) == "USER_TOKEN_EXPIRED" and not has_ending:  # Resuming the run brings a new JWT.
+    if code_of(refusal) == "USER_TOKEN_EXPIRED" and not has_ending:  # Resuming the run brings a new JWT.
         raise Stop("paused", "USER_TOKEN_EXPIRED", refusal.message)
     if refusal.code == "OUTCOME_UNKNOWN":
         step.fail(refusal.code, refusal.message, "unknown")
     elif reply.outcome == "unknown":  # Such as a write whose result is withheld.
-        step.fail(_code_of(refusal), f"{refusal.message} {_MAY_HAVE_RUN}", "unknown")
+        step.fail(code_of(refusal), f"{refusal.message} {_MAY_HAVE_RUN}", "unknown")
     elif may_have_run and not has_ending:
         step.fail("OUTCOME_UNKNOWN", f"{_IN_DOUBT} {refusal.message}", "unknown")
     else:
         warning = f" {_MAY_HAVE_RUN}" if reply.may_have_run else ""
-        step.fail(_code_of(refusal), refusal.message + warning)
+        step.fail(code_of(refusal), refusal.message + warning)
 
 
-def _code_of(refusal: ProxyError) -> str:
+def code_of(refusal: ProxyError) -> str:
     return refusal.reasons[0]["code"] if refusal.reasons else refusal.code
 
 

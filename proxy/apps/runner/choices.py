@@ -23,6 +23,7 @@ _KINDS: dict[str, StepKind] = {
     config.ASK: "question",
     config.READ: "read",
     config.PLAN: "plan",
+    config.DELEGATE: "delegate",
     config.FINISH: "model",
 }
 _SENT_BACK = ("content", "reasoning_content", "reasoning_details")
@@ -193,9 +194,12 @@ class Chooser:
             step.fail(
                 "INVALID_ARGUMENTS" if step.kind != "model" else "INVALID_OUTPUT", f"{'; '.join(faults)}."
             )
+        elif step.kind == "delegate":
+            step.arguments = {name: step.arguments[name] for name in ("agent", "message")}
         elif step.kind == "model":
             _take_answer(step, step.arguments["answer"], step.arguments.get("output"), output)
-        step.name = ""
+        if step.kind != "delegate":
+            step.name = ""
 
     def _take_text(
         self, step: Step, reply: Reply, message: JsonObject, offer: Offer, output: JsonObject | None

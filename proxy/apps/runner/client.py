@@ -70,12 +70,20 @@ class RunClient:
         return await self._with_retries(partial(subrequests.send, self.host, asked))
 
     async def call_tool(self, name: str, given: JsonObject, key: str | None = None) -> Reply:
-        sent = CIMultiDictProxy(CIMultiDict({"Idempotency-Key": key} if key else {}))
-        path = f"/tools/{quote(name, safe='@', errors='replace')}"
+        return await self.post(f"/tools/{quote(name, safe='@', errors='replace')}", given, key)
+
+    async def post(self, path: str, body: JsonObject, idempotency_key: str | None = None) -> Reply:
+        sent = CIMultiDictProxy(CIMultiDict({"Idempotency-Key": idempotency_key} if idempotency_key else {}))
         asked = Subrequest(
-            self.principal, "POST", path, json_text.dump(given), sent, wants_all_rows=self._wants_all_rows
+            self.principal, "POST", path, json_text.dump(body), sent, wants_all_rows=self._wants_all_rows
         )
         return await self._with_retries(partial(subrequests.send, self.host, asked))
+
+    async def delegated(self, terms: JsonObject) -> "RunClient":
+        """Returns a client that acts with a key of these terms. Raises ProxyError if none is issued."""
+        return RunClient(
+            self.host, await subrequests.delegate(self.host, self.principal, terms), self.time_left
+        )
 
     async def ask_model(self, body: JsonObject) -> Reply:
         return await self._with_retries(

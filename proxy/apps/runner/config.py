@@ -12,8 +12,9 @@ if TYPE_CHECKING:
     from proxy.config.schema import Agent, Config
 
 ASK, READ, PLAN, FINISH = "agent.ask", "agent.read", "agent.plan", "agent.finish"
+DELEGATE = "agent.delegate"
 END = "end"
-KINDS = ("model", "tool", "branch", "confirm", "answer")
+KINDS = ("model", "tool", "delegate", "branch", "confirm", "answer")
 """The kinds of step in a flow. A step has exactly one of these keys."""
 GIVEN = ("message", "user_id", "tenant_id", "session_id")
 """The names that a template can use besides the ids of steps."""
@@ -33,6 +34,8 @@ class FlowStep(Section):
     output: dict[str, Any] = {}
     tool: Name | None = None
     arguments: dict[str, Any] = {}
+    delegate: Name | None = None
+    message: str | None = None
     branch: str | None = None
     cases: dict[str, StepId] = {}
     confirm: str | None = None
@@ -52,6 +55,7 @@ class Run(Section):
     """The keys under an agent's `run`."""
 
     model: Name
+    description: str = ""
     instructions: str = ""
     constraints: list[str] = []
     planning: Literal["dynamic", "plan", "flow"] = "dynamic"
@@ -104,6 +108,12 @@ TOOLS = {
         ["steps"],
         steps={"type": "array", "items": _PLANNED, "description": "One for each call."},
     ),
+    DELEGATE: _tool(
+        "Hands a task to another agent, and returns its answer.",
+        ["agent", "message"],
+        agent=_text("Its name."),
+        message=_text("The whole task, since that agent sees nothing else."),
+    ),
     FINISH: _tool(
         "Gives the final answer.",
         ["answer"],
@@ -114,9 +124,9 @@ TOOLS = {
 
 
 def built_in_tools(config: "Config") -> dict[str, dict[str, Any]]:
-    return TOOLS if any(agent.run for agent in config.agents.values()) else {}
+    return {name: TOOLS[name] for agent in config.agents.values() for name in built_in_grants(agent)}
 
 
 def built_in_grants(agent: "Agent") -> list[str]:
     """Returns the tools that an agent is granted without listing them."""
-    return list(TOOLS) if agent.run else []
+    return [name for name in TOOLS if name != DELEGATE or agent.delegates_to] if agent.run else []

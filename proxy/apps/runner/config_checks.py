@@ -15,6 +15,7 @@ from proxy.config.values import matches_any
 _KEYS_OF_KIND = {
     "model": {"output", "next", "otherwise"},
     "tool": {"arguments", "next", "otherwise"},
+    "delegate": {"message", "output", "next", "otherwise"},
     "branch": {"cases", "otherwise"},
     "confirm": {"next", "otherwise"},
     "answer": set(),
@@ -51,6 +52,10 @@ def _of_run(config: Config, agent: Agent, run: Run, at: Location) -> Iterator[Pr
         if step.id and (step.id in (END, *GIVEN) or ids.count(step.id) > 1):
             yield Problem((*here, "id"), "this name is taken; choose another")
         yield from _of_step(config, step, ids, here)
+        if step.delegate and step.delegate not in agent.delegates_to:
+            yield Problem((*here, "delegate"), f"add {step.delegate!r} to the agent's `delegates_to`")
+        elif step.delegate in config.agents and not config.agents[step.delegate].run:
+            yield Problem((*here, "delegate"), f"give the agent {step.delegate!r} a `run` section")
 
 
 def _of_step(config: Config, step: FlowStep, ids: list[str], at: Location) -> Iterator[Problem]:
@@ -63,7 +68,7 @@ def _of_step(config: Config, step: FlowStep, ids: list[str], at: Location) -> It
     for target in filter(None, (step.next, step.otherwise, *step.cases.values())):
         if target not in (END, *ids):
             yield Problem(at, f"no step has the id {target!r}; choose from: {', '.join([*ids, END])}")
-    templates = json.dumps([getattr(step, kinds[0]), step.arguments], ensure_ascii=False)
+    templates = json.dumps([getattr(step, kinds[0]), step.arguments, step.message], ensure_ascii=False)
     for path in REFERENCE.findall(templates):
         if path.partition(".")[0] not in (*GIVEN, *ids):
             yield Problem(at, f"{{{{{path}}}}} must start with one of: {', '.join([*GIVEN, *ids])}")

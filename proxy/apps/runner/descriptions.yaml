@@ -4,10 +4,11 @@ Agent:
   run: Lets Sidegate [run this agent's loop](../guides/runner.md), at `/agent/v1/run`.
 Run:
   model: The model that the run uses. It is one of `models`, or `auto`.
+  description: What this agent does, for the model of an agent that may delegate to it.
   instructions: The text at the top of every prompt.
   constraints: The rules that are pinned in every prompt, before those of the request.
   planning: How steps are chosen. With `dynamic`, the model chooses each step. With `plan`, it plans first, and again after a failure. With `flow`, the run follows `flow`.
-  flow: "The fixed steps, for `planning: flow`. Each has one of `model`, `tool`, `branch`, `confirm` and `answer`."
+  flow: "The fixed steps, for `planning: flow`. Each has one of `model`, `tool`, `delegate`, `branch`, `confirm` and `answer`."
   max_steps: The most steps in one run.
   max_depth: The most plans in one run. Each new plan follows a failure of the one before.
   max_fan_out: The most tool calls that a model may ask for at once.
@@ -24,9 +25,11 @@ RunDowngrade:
 FlowStep:
   id: The name of the step, and of its result in templates.
   model: The instruction that the model is given in this step.
-  output: A JSON Schema for what the model must return.
+  output: A JSON Schema for what the model or the other agent must return.
   tool: The tool to call.
   arguments: The tool's arguments, which may hold templates.
+  delegate: The agent that does this step, as a run of its own. It is one of `delegates_to`.
+  message: The task for that agent, which may hold templates. The default is the run's own message.
   branch: A template whose value chooses among `cases`.
   cases: The id of the next step for each value of `branch`.
   confirm: A question that the user must say yes to.

@@ -14,7 +14,7 @@ from functools import partial
 
 from adapters import json_text
 from adapters.errors import Unreadable
-from proxy.apps.runner import actions, choices, erasures, flows, planning, recollection, sizes
+from proxy.apps.runner import actions, choices, erasures, flows, handover, planning, recollection, sizes
 from proxy.apps.runner.actions import SessionHeld
 from proxy.apps.runner.choices import Chooser, Offer
 from proxy.apps.runner.client import RunClient
@@ -98,7 +98,8 @@ class Driver:
 
     def _is_a_write_under_way(self, step: Step) -> bool:
         is_a_call = step.kind == "tool" and step.status == "running" and not self.run.held_by
-        return is_a_call and self._client.context.catalog.named(step.name).has_effects
+        is_handed_over = step.kind == "delegate" and step.status == "running"
+        return is_handed_over or (is_a_call and self._client.context.catalog.named(step.name).has_effects)
 
     async def cancel(self) -> None:
         """Cancels the run, and withdraws its pending approvals so that no write can follow later."""
@@ -109,7 +110,9 @@ class Driver:
             if step.approval_id and not await self._client.withdraw(step.approval_id):
                 with suppress(Stop):
                     await actions.collect(self._client, step, self._share)
-            if step.is_open and step.kind == "tool" and await self._may_be_sent(step):
+            if step.kind == "delegate":
+                await handover.cancel(self._client, step)
+            elif step.is_open and step.kind == "tool" and await self._may_be_sent(step):
                 step.fail("OUTCOME_UNKNOWN", "It was under way when the run was cancelled.", "unknown")
             elif step.is_open:
                 step.status = "cancelled"
@@ -155,7 +158,7 @@ class Driver:
             each["name"]: {"description": each["description"], "parameters": each["inputSchema"]}
             for each in reply.body["data"]
             if catalog.named(each["name"]).server  # There is no product to run the other tools.
-        }
+        } | handover.offer(self._client.context.config, self._client.principal.agent)
 
     def _check_progress(self) -> None:
         """Takes the new steps into account, and raises Stop if the run is done or has hit a limit."""
@@ -219,6 +222,10 @@ class Driver:
             await actions.perform(
                 self._client, self.run, step, self._share, may_have_run=step.number in self._in_doubt
             )
+        elif step.kind == "delegate":
+            if approval_id := (step.child or {}).get("approval_id"):
+                await self._wait_for([approval_id], is_sent_on_approval=False)
+            await handover.perform(self._client, self.run, step, self.save)
         elif step.kind == "read":
             _read(self.run, step, self._settings.prompt_tokens // 8, self._client.shorten)
         elif step.kind == "plan":
@@ -283,7 +290,7 @@ def _stop_if_looping(run: Run) -> None:
     calls = Counter(
         (actions.identity_of(step), json_text.as_text(step.result))
         for step in run.steps
-        if step.kind in ("tool", "read") and step.status == "ok"
+        if step.kind in ("tool", "delegate", "read") and step.status == "ok"
     )
     if max(calls.values(), default=0) >= MAX_REPEATS:
         raise Stop("partial", "LOOP", f"The model made one call {MAX_REPEATS} times, with the same result.")

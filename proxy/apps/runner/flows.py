@@ -8,10 +8,12 @@ from adapters.json_text import JsonObject
 from adapters.schemas import json_schema
 from proxy.apps.runner import planning
 from proxy.apps.runner.choices import Chooser, own_tools
-from proxy.apps.runner.config import END, FINISH, READ, REFERENCE, FlowStep
+from proxy.apps.runner.config import DELEGATE, END, FINISH, READ, REFERENCE, FlowStep
 from proxy.apps.runner.record import Run, Step, StepKind, Stop
 
 _ANSWER_NOW = "Give the final answer."
+_KINDS: tuple[StepKind, ...] = ("model", "tool", "delegate", "confirm")
+_ANSWERING = ("model", "delegate")
 
 
 def note_progress(run: Run, new_steps: list[Step]) -> None:
@@ -51,8 +53,8 @@ def _case_for(value: str, cases: dict[str, str]) -> str | None:
 
 def _end(run: Run, last: Step) -> None:
     """Completes the run, unless the model must still give an answer or the output that was asked for."""
-    answers = [step.result for step in run.steps if step.kind == "model" and step.status == "ok"]
-    run.answer = answers[-1]["answer"] if last.kind == "model" and last.status == "ok" else run.answer
+    answers = [step.result for step in run.steps if step.kind in _ANSWERING and step.status == "ok"]
+    run.answer = answers[-1]["answer"] if last.kind in _ANSWERING and last.status == "ok" else run.answer
     output = answers[-1]["output"] if answers else None
     if run.answer and not (run.schema and json_schema.Validator(run.schema).faults(output)):
         run.output = output
@@ -80,21 +82,17 @@ async def follow(
         elif flow_step.tool:
             _require_whole_values(run, flow_step, values)
             run.add("tool", key_of(flow_step.tool)).arguments = _filled(flow_step.arguments, values)
+        elif flow_step.delegate:
+            message = _text(flow_step.message or "{{message}}", values)
+            arguments = {"agent": flow_step.delegate, "message": message, "output": flow_step.output or None}
+            run.add("delegate", DELEGATE).arguments = arguments
         elif flow_step.confirm:
             run.add("confirm").arguments = {"question": _text(flow_step.confirm, values)}
         else:
             text = _text(flow_step.branch or flow_step.answer or "", values)
             run.add("branch" if flow_step.branch else "answer").succeed(text)
     except LookupError as error:
-        kind: StepKind = (
-            "model"
-            if flow_step.model
-            else "tool"
-            if flow_step.tool
-            else "confirm"
-            if flow_step.confirm
-            else "branch"
-        )
+        kind: StepKind = next((each for each in _KINDS if getattr(flow_step, each)), "branch")
         message = f"The flow needs {{{{{error.args[0]}}}}}, and there is no such value."
         if not flow_step.otherwise:
             raise Stop("failed", "NO_SUCH_VALUE", message) from None
@@ -104,13 +102,16 @@ async def follow(
 
 
 def _require_whole_values(run: Run, flow_step: FlowStep, values: JsonObject) -> None:
-    """Fails the run rather than give a tool the start of a list or a text as if it were all of it."""
+    """Fails the run rather than give a tool a mask, or the start of a value, as if it were the value."""
+    masked = {step.label: step.is_masked for step in run.steps}
     shortened = {step.label: step.is_shortened for step in run.steps if step.kind != "read"}
     for path in REFERENCE.findall(json_text.as_text(flow_step.arguments)):
         if shortened.get(path.partition(".")[0]) and "…" in json_text.as_text(
             json_text.at_path(values, path)
         ):
             raise Stop("failed", "TOO_LARGE", f"The value of {{{{{path}}}}} was too long to keep whole.")
+        if masked.get(path.partition(".")[0]) and "*" in json_text.as_text(json_text.at_path(values, path)):
+            raise Stop("failed", "MASKED_VALUE", f"The other agent's {{{{{path}}}}} is masked.")
 
 
 def _is_passed_on(run: Run, step: FlowStep) -> bool:
@@ -122,7 +123,7 @@ def _is_passed_on(run: Run, step: FlowStep) -> bool:
 def _value_of(step: Step) -> Any:
     if step.error:
         return {"error": step.error}
-    if step.kind == "model":
+    if step.kind in _ANSWERING:
         return step.result["answer"] if step.result["output"] is None else step.result["output"]
     return step.result
 

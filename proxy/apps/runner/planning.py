@@ -26,7 +26,7 @@ def note_progress(run: Run, new_steps: list[Step], settings: Settings) -> None:
         run.plan = plans[-1].arguments["steps"]
     elif run.plan and any(step.status != "ok" for step in new_steps):
         run.plan = None
-    elif run.plan and any(step.kind == "tool" for step in new_steps):
+    elif run.plan and any(step.kind in ("tool", "delegate") for step in new_steps):
         run.plan = run.plan[1:]
     made = sum(step.kind == "plan" and step.status == "ok" for step in run.steps)
     if run.plan is None and made >= settings.max_depth:

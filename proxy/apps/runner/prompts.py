@@ -142,7 +142,7 @@ def _shown(steps: list[Step], tokens: int, shorten: Shortener, spell: Speller) -
 
 def _as_tool_call(step: Step, spell: Speller) -> JsonObject | None:
     """Returns a tool call message for a step that a flow made, and that no model asked for."""
-    if step.kind != "tool" or not step.request_id:
+    if step.kind not in ("tool", "delegate") or not step.request_id:
         return None
     function = {"name": spell(step.name), "arguments": json_text.as_text(step.arguments)}
     return {"id": f"step{step.number:05}", "type": "function", "function": function}

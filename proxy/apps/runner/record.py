@@ -13,7 +13,7 @@ from proxy.errors import ProxyError
 FORMAT_VERSION = 1
 
 Status = Literal["running", "paused", "completed", "partial", "failed", "cancelled"]
-StepKind = Literal["tool", "model", "plan", "read", "question", "confirm", "branch", "answer"]
+StepKind = Literal["tool", "delegate", "model", "plan", "read", "question", "confirm", "branch", "answer"]
 StepStatus = Literal["running", "pending", "ok", "failed", "unknown", "cancelled"]
 
 
@@ -59,6 +59,10 @@ class Step:
     is_unconfirmed: bool = False
     is_shortened: bool = False
     """Whether the result was too long to keep whole."""
+    is_masked: bool = False
+    """Whether a value was masked in the answer of the agent that did the step."""
+    child: JsonObject | None = None
+    """That agent's run: its `turn_id`, its `keys`, what it has `used`, and what it waits for."""
 
     @property
     def is_open(self) -> bool:

@@ -44,11 +44,19 @@ async def of_run(flow: Flow, attempt: Attempt, run: Run, ledger: Ledger) -> Json
 
 
 async def of_step(flow: Flow, attempt: Attempt, step: Step, ledger: Ledger) -> JsonObject:
-    question = step.arguments.get("question") if step.kind in ("question", "confirm") else None
+    child = step.child if step.child and step.is_open else {}
+    asks, approval_id = child.get("asks", {}), step.approval_id or child.get("approval_id")
+    question = (step.arguments if step.kind in ("question", "confirm") else asks).get("question")
     texts = {"name": step.name or step.label, "question": question, "error": step.error}
-    if step.status == "pending" and step.approval_id:
-        texts["confirm_reasons"] = await _confirm_reasons(ledger, step.approval_id)
-    ids = {"request_id": step.request_id, "approval_id": step.approval_id, "repeats": step.repeats}
+    if approval_id and step.is_open:
+        texts["confirm_reasons"] = await _confirm_reasons(ledger, approval_id)
+    ids = {"request_id": step.request_id, "approval_id": approval_id, "repeats": step.repeats}
+    if step.child:
+        ids |= {
+            "agent": step.arguments["agent"],
+            "turn_id": step.child.get("turn_id"),
+            "awaits": asks.get("kind"),
+        }
     optional = await _masked(flow, attempt, texts) | ids | {"unconfirmed": step.is_unconfirmed}
     return {"number": step.number, "kind": step.kind, "status": step.status} | {
         key: each for key, each in optional.items() if each

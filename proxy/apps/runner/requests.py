@@ -11,9 +11,9 @@ from proxy.apps.runner.config import Run as Settings
 from proxy.apps.runner.record import Run, Stop
 from proxy.config.values import one_or_more
 from proxy.core.caller import Caller
-from proxy.identity.delegation import delegators_of
 from proxy.errors import ProxyError
 from proxy.identity.caller import User
+from proxy.identity.delegation import delegators_of
 from proxy.tools.snapshot import fingerprint
 
 _WHO = {"product_code", "tenant_id", "user_id", "session_id"}
@@ -97,8 +97,16 @@ def take_reply(run: Run, body: JsonObject) -> None:
         raise ProxyError(
             "ALREADY_DECIDED", "The run does not wait for this reply. Resume it without one, or read it."
         )
-    if step.kind == "confirm" and yes is None:
+    asks = (step.child or {}).get("asks")
+    kind = asks["kind"] if asks else step.kind
+    if kind == "confirm" and yes is None:
         raise Malformed("the run waits for `confirm`, true or false")
     if len(message or "") > _MAX_REPLY_LENGTH:
         raise TooLarge(f"a reply is at most {_MAX_REPLY_LENGTH} characters")
-    step.succeed(yes if step.kind == "confirm" or message is None else message)
+    if step.child and asks:
+        step.status, step.child["reply"] = (
+            "running",
+            {"message": message, "confirm": yes, "step": asks["step"]},
+        )
+    else:
+        step.succeed(yes if step.kind == "confirm" or message is None else message)

@@ -18,8 +18,8 @@ from proxy.cli_support.errors import CommandError
 from proxy.cli_support.source import source_of
 from proxy.config import loader
 from proxy.config.schema import Config
-from proxy.config.validation import key_strength
 from proxy.config.sections.pins import DEFAULT_PIN_FILE
+from proxy.config.validation import key_strength
 from proxy.policy import compiler
 
 log = logging.getLogger(__name__)

@@ -49,7 +49,7 @@ CHECKED_BY_THEIR_TYPE_OR_AGAINST_A_LIST = """
     FlowStep.output RunDowngrade.to Run.model Agent.default_model Agent.simple_model Tool.aliases Tool.version
     Tool.parameters Tool.returns Tool.upstream Tool.context Webhook.url Memory.shared Knowledge.embedding
     Knowledge.url Spend.time_zone Tool.data_labels Tool.refuse_labels Upstream.refuse_labels
-    Knowledge.collections Collection.data_labels Agent.delegates_to
+    FlowStep.delegate Knowledge.collections Collection.data_labels Agent.delegates_to
     Config.guardrails Guardrail.upstream Guardrail.model Guardrail.url Guardrail.agents Guardrail.refuse
 """
 SECRETS = """
@@ -68,7 +68,7 @@ PROTECT_NOTHING = """
     BasicAuth.username Upstream.command Upstream.environment Upstream.wsdl FlowStep.model FlowStep.arguments
     FlowStep.branch FlowStep.cases FlowStep.confirm FlowStep.answer Run.instructions Run.constraints
     Publish.exchange Publish.routing_key Publish.stream Tool.description Tool.query Tool.headers Tool.body
-    Tool.brackets Tool.statement Tool.operation
+    FlowStep.message Run.description Tool.brackets Tool.statement Tool.operation
 """
 
 

@@ -79,7 +79,8 @@ async def serving(folder, url, agents, **sections):
             for name, level in TOOLS.items()
         },
         "agents": {
-            name: each | {"key": f"sg-{name}-key", "delegates_to": list(AGENTS)} for name, each in agents.items()
+            name: each | {"key": f"sg-{name}-key", "delegates_to": list(AGENTS)}
+            for name, each in agents.items()
         },
         "idempotency": {"duplicate_window": "0s"},
     }
@@ -89,7 +90,9 @@ async def serving(folder, url, agents, **sections):
 
 
 def root(agent):
-    return Link(Principal(agent, "ida", None, ClientContext(f"sg-{agent}-key", user="ida"), UsageTotals()), {})
+    return Link(
+        Principal(agent, "ida", None, ClientContext(f"sg-{agent}-key", user="ida"), UsageTotals()), {}
+    )
 
 
 async def grown(host, chance, roots, count, make_terms):
@@ -124,7 +127,9 @@ def left_by(terms):
     return {each for each in MODELS if matches(each, "models", ["*"])} | {
         name
         for name, needed in TOOLS.items()
-        if matches(name, "tools", ["*"]) and not matches(name, "deny_tools", []) and LEVELS.index(needed) <= level
+        if matches(name, "tools", ["*"])
+        and not matches(name, "deny_tools", [])
+        and LEVELS.index(needed) <= level
     }
 
 
