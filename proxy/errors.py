@@ -21,6 +21,9 @@ CODES = {
     "UNAUTHENTICATED": Meaning(401, False, "Send valid credentials."),
     "DENIED": Meaning(403, False, "Do not repeat this call; ask an operator for access."),
     "SUSPENDED": Meaning(403, False, "Do not repeat this call until an operator has lifted the suspension."),
+    "CONSENT_REQUIRED": Meaning(
+        403, False, "Show the user the link, and repeat the call once they are done."
+    ),
     "NOT_FOUND": Meaning(404, False, "Check the name or the id, and the base URL."),
     "IDEMPOTENCY_CONFLICT": Meaning(409, False, "Use a new Idempotency-Key for a new call."),
     "ALREADY_DECIDED": Meaning(409, False, "Look at the approval's state."),

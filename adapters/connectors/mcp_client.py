@@ -132,6 +132,16 @@ class McpClient:
                     reply = await self._request(state, post, "tools/call", params, current, sending)
         return _finished(_result_of(reply, may_have_run=True))
 
+    async def handshake(self, post: Post, offer: JsonObject | None) -> tuple[str, str]:
+        """Begins a session for another client, with its `offer`, and returns the revision and the session id.
+
+        For a client that makes no offer, both are empty if the server needs no handshake.
+        """
+        if offer is None and await self._discover(post):
+            return "", ""
+        session = await self._initialize(post, offer)
+        return session.version, session.session_id
+
     async def close(self) -> None:
         while self._scopes:
             self._forget_session(self._scopes.popitem()[1])
@@ -231,8 +241,8 @@ class McpClient:
     def _kept(self, result: JsonObject) -> object:
         return result.get("instructions") if self._keeps_instructions else None
 
-    async def _initialize(self, post: Post) -> _Session:
-        offer = {
+    async def _initialize(self, post: Post, offer: JsonObject | None = None) -> _Session:
+        offer = offer or {
             "protocolVersion": messages.WITH_HANDSHAKE[0],
             "capabilities": {},
             "clientInfo": _CLIENT_INFO,

@@ -296,6 +296,18 @@ test_an_output_tool_needs_no_grant if {
 	codes({"action": object.union(output, {"descriptor": {"output": false}})}) == {"TOOL_NOT_GRANTED"}
 }
 
+connect := {
+	"name": "notes.sidegate_connect",
+	"upstream": "notes",
+	"descriptor": {"permission": "read_only", "connects": true, "serves": ["find"]},
+}
+
+test_any_grant_on_an_upstream_covers_its_connect_tool if {
+	codes({"agent": {"tools": ["notes.search"]}, "action": connect}) == set()
+	codes({"agent": {"tools": ["find"]}, "action": connect}) == set()
+	codes({"action": connect}) == {"TOOL_NOT_GRANTED"}
+}
+
 test_deny_tools_wins_over_an_output_tool if {
 	codes({"agent": {"deny_tools": ["final_*"]}, "action": output}) == {"TOOL_DENIED"}
 }

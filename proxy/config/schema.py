@@ -51,6 +51,7 @@ from proxy.config.values import (
 )
 from proxy.features.approvals.config import Approvals, Idempotency
 from proxy.features.bulkheads.config import Bulkhead, Priority
+from proxy.features.connections.config import Connections
 from proxy.features.guardrails.config import Guardrail, GuardrailName
 from proxy.features.quotas.config import Allowance, Budget, Limit, Pace, Price, Runaway, Spend
 from proxy.features.redaction.config import Redaction, ResultFields, Screening
@@ -293,6 +294,7 @@ class Config(Section):
     tools: dict[Name, Tool] = {}
     schemas: dict[SchemaName, dict[str, Any]] = {}
     pins: Pins = Pins()
+    connections: Connections = Connections()
     approvals: Approvals = Approvals()
     idempotency: Idempotency = Idempotency()
     memory: Memory = Memory()

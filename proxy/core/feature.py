@@ -17,6 +17,7 @@ from proxy.core.ports import BuiltInTool, ToolCallProposal
 from proxy.core.public_pages import PublicPage
 from proxy.core.request import ModelRequest, Request, ToolRequest
 from proxy.core.upstream import Routing, Upstream
+from proxy.errors import ProxyError
 from proxy.policy.inputs import Action
 from proxy.tools.catalog import Tool
 
@@ -119,6 +120,10 @@ class Feature:
         """Returns members for `input.context`. It is called for every action, offered tools included."""
         return {}
 
+    async def listed_tools(self, flow: Flow) -> list[Tool]:
+        """Returns tools of the feature's own for this caller's list. Policy still decides which are shown."""
+        return []
+
     async def around_decision(self, flow: Flow, query: Query, proceed: Decide) -> Evaluation:
         """Wraps policy's decision about one action, for a fact that must change together with the decision.
 
@@ -212,6 +217,10 @@ class Feature:
         """Releases what the attempt held. It is called once, whether or not `on_reserve` was reached."""
 
     # The end
+
+    async def on_error(self, flow: Flow, error: ProxyError) -> ProxyError:
+        """Returns the error that the caller gets, to which it may add the way out. It must not raise."""
+        return error
 
     def on_tool_record(self, flow: Flow, record: Record) -> None:
         """Adds fields to every audit record of a tool call, including the `sending` record."""

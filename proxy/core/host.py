@@ -29,6 +29,8 @@ class Host:
     """The plan in force."""
     handle: Callable[[Flow], Awaitable[web.StreamResponse]]
     """The pipeline, for an ingress that takes the parts of its request through it."""
+    local_url: str | None = None
+    """The URL of the data port on this host, once it is open. The system may have chosen the port."""
     on_flow_end: Callable[[Flow], None] | None = None
     """A function that sees each request after it has ended."""
     is_worker = False

@@ -1,5 +1,6 @@
 """Removes secrets and detected values from whatever Sidegate itself writes down, such as audit records."""
 
+import re
 from collections.abc import Collection, Iterable, Sequence
 from copy import copy
 from dataclasses import replace
@@ -16,6 +17,10 @@ from proxy.detection.values import edit_value
 REDACTED = "[redacted]"
 # A shorter "key", such as the `EMPTY` that local servers take, is also an ordinary word.
 SHORTEST_SECRET = 8
+LINK_PREFIX = "sglink"
+"""The start of the secret in a link to connect an account. No detector finds it, since a user must get it."""
+_LINK = re.compile(rf"{LINK_PREFIX}_[a-p]{{32}}")
+_LINK_PREFIX_IN_BYTES = LINK_PREFIX.encode()
 
 
 def _masking(scanner: Scanner, kinds: Iterable[str]) -> Editor:
@@ -96,6 +101,8 @@ class Scrubber:
     def _without_secrets(self, text: str) -> str:
         for secret in self._secrets if len(text) >= SHORTEST_SECRET else ():
             text = text.replace(secret, REDACTED)
+        if LINK_PREFIX in text:
+            text = _LINK.sub(REDACTED, text)
         return issued_keys.IN_TEXT.sub(REDACTED, text) if issued_keys.PREFIX in text else text
 
     def without_secrets(self, body: bytes) -> bytes:
@@ -109,6 +116,7 @@ class Scrubber:
     def json(self, value: Any) -> bytes:
         """Returns the value, scrubbed and encoded as JSON."""
         dumped, editor = json_text.dump_plain(value), self.editor
-        if editor.known or editor.scanner.json_may_hold(dumped) or self.without_secrets(dumped) != dumped:
+        has_known = editor.known or _LINK_PREFIX_IN_BYTES in dumped
+        if has_known or editor.scanner.json_may_hold(dumped) or self.without_secrets(dumped) != dumped:
             return json_text.dump_plain(edit_value(value, self))
         return dumped

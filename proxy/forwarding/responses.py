@@ -27,6 +27,8 @@ async def respond_with_error(flow: Flow, raised: Exception) -> web.StreamRespons
     if isinstance(raised, ConnectionError):  # The caller has left. An upstream's errors are wrapped.
         return web.Response(status=499) if stream is None else stream
     flow.error = error = classify_error(flow, raised)
+    for on_error in flow.hooks.on_error:
+        flow.error = error = await on_error(flow, error)
     if stream is None:
         flow.response = _error_response(flow, error)
         return flow.response

@@ -2,6 +2,7 @@
 
 import os
 from importlib.metadata import version
+from typing import ClassVar
 
 from aiohttp import web
 
@@ -30,7 +31,6 @@ from proxy.ingress.json_rpc import (
 )
 from proxy.ingress.tool_api import EnvelopeIngress, local_request, require_route
 
-_CAPABILITIES: JsonObject = {"tools": {}}
 _PER_CALLER = {"ttlMs": 0, "cacheScope": "private"}
 
 
@@ -39,6 +39,7 @@ class McpServerIngress(EnvelopeIngress):
 
     name = "mcp"
     passes_credentials = False  # MCP forbids a server to pass its client's token on.
+    tool_capability: ClassVar[JsonObject] = {}
 
     async def read(self, flow: Flow) -> Request:
         _, body = await read_body(flow)
@@ -68,11 +69,16 @@ class McpServerIngress(EnvelopeIngress):
             return web.Response(status=405, headers=returned | {"Allow": "POST, DELETE"})
         if not mcp.message.is_request:
             return web.Response(status=202, headers=returned)
-        response = _reply(flow, await _result(flow, mcp))
+        response = _reply(
+            flow, await _result(flow, mcp, {"tools": {} if mcp.is_sessionless else self.tool_capability})
+        )
         if mcp.message.method == "initialize":
-            response.headers["Mcp-Session-Id"] = session = os.urandom(16).hex()
+            response.headers["Mcp-Session-Id"] = session = self.new_session_id(mcp.message)
             await sessions.bind(flow, "session", session)
         return response
+
+    def new_session_id(self, handshake: messages.Message) -> str:
+        return os.urandom(16).hex()
 
     async def render(self, flow: Flow, attempt: ToolAttempt, result: Result) -> web.Response:
         envelope = await Envelope(flow, attempt, result).build()
@@ -107,7 +113,7 @@ def _check_version(mcp: McpMessage, stated: str) -> None:
         raise error
 
 
-async def _result(flow: Flow, mcp: McpMessage) -> JsonObject:
+async def _result(flow: Flow, mcp: McpMessage, capabilities: JsonObject) -> JsonObject:
     match mcp.message.method, mcp.is_sessionless:
         case "tools/list", _:
             tools = list(map(for_an_mcp_client, await listing.permitted_tools(flow, with_products_own=False)))
@@ -115,12 +121,12 @@ async def _result(flow: Flow, mcp: McpMessage) -> JsonObject:
         case "initialize", False:
             requested = json_text.text_at(mcp.message.params, "protocolVersion")
             agreed = requested if requested in messages.WITH_HANDSHAKE else messages.WITH_HANDSHAKE[0]
-            return {"protocolVersion": agreed, "capabilities": _CAPABILITIES, "serverInfo": _server_info()}
+            return {"protocolVersion": agreed, "capabilities": capabilities, "serverInfo": _server_info()}
         case "ping", False:
             return {}
         case "server/discover", True:
             about = {"_meta": {messages.SERVER_INFO_KEY: _server_info()}, **_PER_CALLER}
-            return {"supportedVersions": list(messages.SESSIONLESS), "capabilities": _CAPABILITIES} | about
+            return {"supportedVersions": list(messages.SESSIONLESS), "capabilities": capabilities} | about
     raise ProxyError("NOT_FOUND", "Method not found: /mcp serves tools.", rpc_code=messages.NO_SUCH_METHOD)
 
 

@@ -235,6 +235,7 @@ class Sidecar:
         except ListenError as error:
             await generation.close(self._generations)
             raise StartError(error) from None
+        self.host.local_url = self.url_of("listen") if self.host.is_serving else None
         self.loaded, self._registry_stamp = loaded, stamp
         self.host.source = self._source = self._source.without_variables(loaded.superseded_variables)
         self._activate(generation, "reload" if previous else "start")

@@ -16,6 +16,7 @@ from proxy.config import schema
 from proxy.config.overlay import as_written
 from proxy.config.validation.tool_checks import names_of, remote_name_of
 from proxy.tools import names, secret_members
+from proxy.tools.connect_tool import CONNECT_TOOL, connect_tool_settings
 from proxy.tools.near_names import NearNames
 from proxy.tools.result_validators import ResultValidator, ResultValidators
 from proxy.tools.secret_members import Marks
@@ -49,6 +50,7 @@ class Tool:
         is_declared: bool = False,
         shared: JsonObject | None = None,
         results: ResultValidators | None = None,
+        connects: bool = False,
     ) -> None:
         self.key = key
         """The tool's name, with `@version` unless it is the default one."""
@@ -62,7 +64,10 @@ class Tool:
         self.server = server
         self.is_declared = is_declared
         self.version = version or settings.version
-        self.remote_name = remote_name_of(key, settings) if server and server.kind == "mcp" else None
+        self.connects = connects
+        """Whether it is the built-in tool with which a user connects an account at its upstream."""
+        is_remote = server and server.kind == "mcp" and not connects
+        self.remote_name = remote_name_of(key, settings) if is_remote else None
         self.is_built_in = server is not None and server.kind == "memory"
         request = settings.request
         self.in_path: list[str] = PARAMETER.findall(request.path) if request else []
@@ -85,6 +90,7 @@ class Tool:
         """The tool in the policy input. That is parsed for every call, so what is not set is left out."""
         rarer = {
             "version": self.version,
+            "connects": connects,
             "requires_confirmation": settings.requires_confirmation,
             "bind": settings.bind,
             "untrusted": settings.untrusted,
@@ -236,7 +242,25 @@ class Catalog:
             tool.list_as(plain if is_usable else self._with_digest(tool.key))
             for name in {*names_of(tool.key, tool.settings), tool.remote_name or tool.key, tool.listed_name}:
                 self._by_words.setdefault("_".join(_WORD.findall(name)), []).append(tool)
+        self.connect_tools = {
+            name: self._add_connect_tool(name, upstream)
+            for name, upstream in config.upstreams.items()
+            if upstream.auth and upstream.auth.type == "oauth_user"
+        }
+        """The built-in tool of each upstream that its users must connect, by the upstream's name."""
         self.learn()
+
+    def _add_connect_tool(self, name: str, upstream: schema.Upstream) -> Tool:
+        settings = connect_tool_settings(name)
+        tool = Tool(f"{name}.{CONNECT_TOOL}", settings, upstream, is_declared=True, connects=True)
+        tool.descriptor["serves"] = self.names_on(name)
+        plain = spelling_for_models(tool.key)
+        is_usable = names.is_accepted(plain) and plain not in self._by_name
+        tool.list_as(plain if is_usable else self._with_digest(tool.key))
+        self._by_name[tool.key] = self._by_name[tool.listed_name] = tool
+        if upstream.kind == "mcp":
+            self._by_remote_name[name, CONNECT_TOOL] = tool
+        return tool
 
     def learn(self) -> None:
         """Indexes the listings. A name that two tools share leads to the one listed under it, or neither."""

@@ -397,6 +397,12 @@ _tool_granted(holder) if {
 # An output tool carries the model's final output, and nothing runs when it is called.
 _tool_granted(_) if input.action.descriptor.output
 
+# The tool with which a user connects an account comes with any grant on its upstream.
+_tool_granted(holder) if {
+	input.action.descriptor.connects
+	_server_granted(holder)
+}
+
 _tool_names contains _name
 
 _tool_names contains replace(_name, ".", "_") if input.action.descriptor.declared

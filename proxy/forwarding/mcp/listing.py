@@ -59,9 +59,11 @@ async def permitted_tools(flow: Flow, *, with_products_own: bool) -> list[Listed
         for tool, entry in tools:
             if tool.is_declared or tool.key not in found:
                 found[tool.key] = tool, entry
+    for listed_tools in flow.hooks.listed_tools:
+        found |= {tool.key: (tool, {}) for tool in await listed_tools(flow)}
     candidates = [each for each in found.values() if each[0].key == each[0].name]
     allowed = await usable_entries(flow, [Action.of_tool(tool, "offer") for tool, _ in candidates])
-    return [_listed(*each) for each in compress(candidates, allowed)]
+    return [as_listed(*each) for each in compress(candidates, allowed)]
 
 
 async def tools_on(flow: Flow, server: Upstream) -> list[tuple[Tool, JsonObject]]:
@@ -134,7 +136,8 @@ def _read(entry: Any, reader: Callable[[JsonObject], Any]) -> Any:
         return None
 
 
-def _listed(tool: Tool, remote: JsonObject) -> Listed:
+def as_listed(tool: Tool, remote: JsonObject) -> Listed:
+    """Returns the tool as a list shows it. `remote` is its MCP server's own entry, if there is one."""
     own = remote.get("inputSchema")
     shown = tool.parameters or (own if isinstance(own, dict) else {})
     shown = {"type": "object", "properties": {}} | arguments.without_bound(shown, tool)

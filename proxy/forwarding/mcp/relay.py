@@ -1,7 +1,8 @@
 """Sends a message to a proxied MCP server, and passes the server's messages on, through the guards."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import NamedTuple
 
 from aiohttp import web
 from multidict import CIMultiDict
@@ -37,6 +38,15 @@ _PINNED_MEMBERS = frozenset({"tools", "instructions"})
 _HANDSHAKES = ("initialize", "server/discover")
 _UNMASKED_METHODS = (*_HANDSHAKES, "tools/list")
 """The methods whose results are not masked. A schema with a masked example in it might no longer be valid."""
+
+
+class OwnSession(NamedTuple):
+    """The session of a client that has it with Sidegate, and not with the server. It is in `flow.state`."""
+
+    follow: Callable[[int, CIMultiDict[str]], Awaitable[None]]
+    """Learns the response's status, and puts the client's session id into its headers."""
+    edit: Callable[[JsonObject], Awaitable[JsonObject]]
+    """Returns the request's result as the client gets it."""
 
 
 async def relay_message(
@@ -96,6 +106,9 @@ class _Relay:
 
     async def _follow_session(self) -> None:
         flow, status, begun = self._flow, self._exchange.status, self._outgoing.get("Mcp-Session-Id")
+        if own := flow.state.get(OwnSession):
+            await own.follow(status, self._outgoing)
+            return
         if begun and begun != self._session and status < 300:
             await sessions.bind(flow, "session", begun)
         if self._session and (status == 404 or (flow.inbound.method == "DELETE" and status < 300)):
@@ -239,7 +252,7 @@ class _Relay:
             shown[key] = await listing.filtered(flow, server.name, key, result[key])
         if "cacheScope" in result:  # What one caller may see is no guide to another.
             shown["cacheScope"] = "private"
-        return shown
+        return await own.edit(shown) if is_own and (own := flow.state.get(OwnSession)) else shown
 
     async def _note_result(self, call: ToolAttempt, reply: JsonObject, size: int) -> None:
         flow, result = self._flow, json_text.object_at(reply, "result")

@@ -35,6 +35,8 @@ def tool_request(flow: Flow, ingress: ToolIngress, tool: Tool, given: JsonObject
 
 
 def upstream_of(flow: Flow, tool: Tool) -> Upstream | None:
+    if tool.connects:  # Sidegate serves it, and needs no token for that.
+        return None
     return flow.plan.upstreams[tool.settings.upstream] if tool.settings.upstream else flow.route.upstream
 
 

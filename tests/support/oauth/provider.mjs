@@ -25,6 +25,7 @@ const DEFAULTS = {
   refresh_tokens: "always",
   delay: 0,
   outage: null,
+  tenants: {},
 };
 let settings = { ...DEFAULTS };
 let requests = [];
@@ -54,7 +55,8 @@ const provider = new Provider(issuer, {
   responseTypes: ["code"],
   clientDefaults: { id_token_signed_response_alg: header.alg },
   pkce: { required: () => true },
-  findAccount: (_, accountId) => ({ accountId, claims: () => ({ sub: accountId }) }),
+  findAccount: (_, accountId) => ({ accountId, claims: () => ({ sub: accountId, tenant: settings.tenants[accountId] }) }),
+  claims: { openid: ["sub"], profile: ["tenant"] },
   issueRefreshToken: (_, client, code) =>
     client.grantTypeAllowed("refresh_token") &&
     (settings.refresh_tokens === "always" ||

@@ -56,6 +56,7 @@ class Provider:
         | refresh_tokens | "always" | Or "never", or "offline_access" to ask for that scope, as OIDC does |
         | delay | 0 | The seconds by which the token endpoint's answer is late, after the grant has run |
         | outage | None | A status with which the token endpoint answers, without running the grant |
+        | tenants | {} | Each user's `tenant`, which the scope `profile` shows at the userinfo endpoint |
         """
         self._control("configure", settings)
 

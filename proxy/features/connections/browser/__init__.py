@@ -1,0 +1,1 @@
+"""The pages under `/oauth`, on which a user connects an account."""

@@ -1,0 +1,1 @@
+"""What MCP clients get from a server that their user has not connected yet."""
