@@ -28,6 +28,7 @@ _EVENTS = (
     "registry",
     "breaker",
     "suspension",
+    "connection",
     "approval",
     "access",
     "shadow",

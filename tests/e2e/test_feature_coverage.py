@@ -80,6 +80,15 @@ def guarded(shared_upstream, shared_classifiers, module_sidecar):
 
 
 @pytest.fixture(scope="module")
+def unconnected(module_sidecar, shared_upstream):
+    config = configuration(url := shared_upstream.url)
+    auth = {"type": "oauth_user", "authorization_url": url, "token_url": url, "client_id": "sidegate"}
+    for upstream in config["upstreams"].values():
+        upstream |= {"auth": auth} if upstream["kind"] in ("http", "mcp") and "url" in upstream else {}
+    return module_sidecar(config)
+
+
+@pytest.fixture(scope="module")
 def pinned(shared_upstream, module_sidecar, tmp_path_factory):
     """A sidecar apart, since its pin file accepts no MCP tool."""
     (file := tmp_path_factory.mktemp("pins") / "pins.json").write_text('{"version": 1, "upstreams": {}}')
@@ -278,6 +287,12 @@ EXEMPTIONS = [
         + ["ToolApiIngress", "ApprovalIngress", "ResumeIngress"],
         "The request above has no MCP tool. Policy gets `pin` with every tool's action; see test_pins.py.",
     ),
+    (
+        "connections",
+        [name for name, each in INGRESSES.items() if each in TO_PROVIDERS],
+        "A user's own token is only for tools. test_oauth_user.py has the runner's.",
+    ),
+    ("connections", ("ApprovalIngress", "ResumeIngress"), "Their earlier call needs a connection."),
     *sockets.EXEMPTIONS,
 ]
 EXEMPT = {(ingress, feature) for feature, names, _ in EXEMPTIONS for ingress in names}
@@ -436,6 +451,11 @@ def pins(pair):
     assert endpoints.executions(pair.upstream) == []
 
 
+def connections(pair):
+    assert "/oauth/connect/" in pair.ready()().body.decode()
+    assert pair.upstream.received == []
+
+
 def tracing(pair):
     assert pair.sidecar.record(pair.ready()())["trace_id"]
 
@@ -453,6 +473,7 @@ def shadow(pair):
 
 APART = {
     "pins": "pinned",
+    "connections": "unconnected",
     "shadow": "shadowed",
     "guardrails": "guarded",
     "history": "stateful",
@@ -480,6 +501,7 @@ CHECKS = {
         tracing,
         shadow,
         pins,
+        connections,
     )
 }
 

@@ -458,9 +458,7 @@ def test_an_admin_lists_and_revokes_within_the_tenant(sidecar, provider, ann):
 
     def run(*arguments):
         flags = "--url", f"http://{sidecar.admin_address}"
-        return command(
-            "connections", *arguments, *flags, cwd=sidecar.folder
-        )
+        return command("connections", *arguments, *flags, cwd=sidecar.folder)
 
     assert run("list", "--user", ann).stdout.splitlines()[1].split()[:6] == [
         of_other["id"],

@@ -102,6 +102,10 @@ def probes(other):
         "suspensions": [f"/api/suspensions{each}" for each in filters],
         "suspend": [("/api/suspensions", {"agent": "support", "tenant": "rival", "reason": "Prying"})],
         "lift": [f"/api/suspensions/{other.suspension}"],
+        # This sidecar has no connection. test_oauth_user.py tries these routes on another tenant's.
+        "connections": [f"/api/connections{each}" for each in filters],
+        "revoke_connections": [f"/api/connections{each}" for each in filters],
+        "revoke_connection": ["/api/connections/con_unknown"],
         "memory": memories,
         "erase": memories,
         "create_key": [("/api/keys", {"agent": "support", "tenant": "rival"})],

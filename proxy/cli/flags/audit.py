@@ -19,7 +19,7 @@ _FILTERS = {
 }
 EVENTS = (
     *("revision", "shadow", "access", "approval", "registry", "breaker", "memory", "knowledge"),
-    *("key", "suspension", "encryption", "state_lost"),
+    *("key", "suspension", "connection", "encryption", "state_lost"),
     "tool_definition",
     *("recovered", "resumed", "expired", "keyed", "call", "sending"),
 )

@@ -53,7 +53,8 @@ CHECKED_BY_THEIR_TYPE_OR_AGAINST_A_LIST = """
     Config.guardrails Guardrail.upstream Guardrail.model Guardrail.url Guardrail.agents Guardrail.refuse
 """
 SECRETS = """
-    OAuthClientAuth.client_secret OAuthExchangeAuth.client_secret
+    OAuthClientAuth.client_secret OAuthExchangeAuth.client_secret UserAuth.client_secret
+    BrowserSignIn.client_secret
     Admin.token Agent.key Jwt.secret State.redis State.sentinel_password Stream.redis Stream.sentinel_password
     Audit.key Audit.previous_keys Policy.token BearerAuth.token BasicAuth.password HeaderAuth.value
     HmacAuth.secret Upstream.api_key Redaction.key Webhook.secret Guardrail.secret
@@ -65,6 +66,9 @@ PROTECT_NOTHING = """
     OAuthClientAuth.client_id OAuthExchangeAuth.client_id OAuthClientAuth.key_id OAuthExchangeAuth.key_id
     OAuthClientAuth.audience OAuthExchangeAuth.audience OAuthClientAuth.resource OAuthExchangeAuth.resource
     OAuthClientAuth.parameters OAuthExchangeAuth.parameters
+    UserAuth.issuer UserAuth.authorization_url UserAuth.token_url UserAuth.revocation_url UserAuth.client_id
+    UserAuth.scope UserAuth.resource UserAuth.authorization_parameters BrowserSignIn.client_id
+    BrowserSignIn.scope
     BasicAuth.username Upstream.command Upstream.environment Upstream.wsdl FlowStep.model FlowStep.arguments
     FlowStep.branch FlowStep.cases FlowStep.confirm FlowStep.answer Run.instructions Run.constraints
     Publish.exchange Publish.routing_key Publish.stream Tool.description Tool.query Tool.headers Tool.body

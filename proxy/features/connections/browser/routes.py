@@ -84,7 +84,9 @@ class BrowserRoutes:
         self._store = context.storage.get(TtlStore)
         sign_in = self._config.connections.sign_in
         self._sign_in = SignIn(self._config, sign_in, self._http) if sign_in else None
-        self._servers: TTLCache[str, AuthorizationServer] = TTLCache(len(self._config.upstreams), _DISCOVERED_FOR)
+        self._servers: TTLCache[str, AuthorizationServer] = TTLCache(
+            len(self._config.upstreams), _DISCOVERED_FOR
+        )
 
     async def serve(self, flow: Flow) -> web.Response | None:
         if flow.inbound.listener.upstream or not flow.downstream.is_connection:

@@ -41,18 +41,22 @@ class UserAuth(Auth):
     authorization_url: _ServerUrl | None = Field(
         default=None, description="Where users consent, in place of discovery, for `oauth_user`."
     )
-    token_url: _ServerUrl | None = Field(default=None, description="The token endpoint.")
+    token_url: _ServerUrl | None = Field(
+        default=None, description="The authorization server's token endpoint, for OAuth."
+    )
     revocation_url: _ServerUrl | None = Field(
         default=None, description="Where a revoked connection's token is revoked too, for `oauth_user`."
     )
-    client_id: Identifier | None = Field(default=None, description="Sidegate's id. Without it, it registers.")
-    client_secret: Secret | None = Field(default=None, description="The secret of that client.")
-    client_auth: Literal["client_secret_basic", "client_secret_post"] | None = Field(
-        default=None, description="How `client_secret` is sent."
+    client_id: Identifier | None = Field(
+        default=None, description="Sidegate's id at the authorization server. `oauth_user` can do without."
     )
-    scope: Scopes | None = Field(default=None, description="The only scopes to ask for.")
+    client_secret: Secret | None = Field(default=None, description="The secret of that client, for OAuth.")
+    client_auth: Literal["client_secret_basic", "client_secret_post"] | None = Field(
+        default=None, description="How `client_secret` is sent. Without it, Sidegate tries both ways."
+    )
+    scope: Scopes | None = Field(default=None, description="The scopes to ask for, for OAuth.")
     resource: Identifier | Literal[False] | None = Field(
-        default=None, description="The resource indicator (RFC 8707), or false to send none."
+        default=None, description="For `oauth_user`, `resource` may also be false, to send none."
     )
     authorization_parameters: Annotated[dict[str, str], AfterValidator(_only_further)] = Field(
         default={}, description="Further parameters of the request for consent, for `oauth_user`."
