@@ -32,7 +32,9 @@ def findings_in(files: compiler.Files, input_schema: JsonObject, config: Config 
         comparisons.check_items(read, found)
         if totals:
             totals.check(read, found)
-    for checks in (comparisons, ValueChecks(members, names)):
+    agents = config.agents if config else {}
+    delegators = {name for name, each in agents.items() if set(each.delegates_to) - {name}}
+    for checks in (comparisons, ValueChecks(members, names, delegators)):
         for call in calls:
             checks.check(call, found)
     return found.in_every_context()

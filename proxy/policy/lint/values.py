@@ -1,5 +1,7 @@
 """Checks that a member of the input can be each string that a rule compares it with."""
 
+from collections.abc import Container
+
 from proxy.policy.analysis.inference import EQUALITIES, MEMBERSHIP, PREFIX_TESTS
 from proxy.policy.analysis.usage import Call
 from proxy.policy.analysis.values import (
@@ -21,8 +23,8 @@ from proxy.policy.lint.typos import advice_for, resembled_by, typo_of
 class ValueChecks:
     """The checks of the strings that rules write, each at the place where it is written."""
 
-    def __init__(self, members: MemberChecks, names: NameChecks | None) -> None:
-        self._members, self._names = members, names
+    def __init__(self, members: MemberChecks, names: NameChecks | None, delegators: Container[str]) -> None:
+        self._members, self._names, self._delegators = members, names, delegators
 
     def check(self, call: Call, found: Findings) -> None:
         match call.arguments:
@@ -45,7 +47,14 @@ class ValueChecks:
                 defaults = {text for each in member.defaults for text, _ in _strings_in(each)}
                 for text, place in written:
                     fault = None if text in defaults else self._impossible(member, text, beside, call)
-                    found.add(place, fault, ("value", text))
+                    found.add(place, fault or self._evadable(member, text, call), ("value", text))
+
+    def _evadable(self, member: Member, text: str, call: Call) -> Doubt | None:
+        """Returns a warning for a rule about one agent that the agent would escape by delegating."""
+        if member.path != ("agent", "id") or text not in self._delegators or call.name == "neq":
+            return None
+        advice = f'to cover them too, write `"{text}" in input.agent.chain`'
+        return Doubt(f"input.agent.id is not `{text}` in the calls that this agent delegates; {advice}")
 
     def _impossible(self, member: Member, text: str, beside: set[str], call: Call) -> str | None:
         """Returns why the member is never this string. The rule also accepts the strings `beside`."""

@@ -143,3 +143,14 @@ def test_the_demos_rules_and_the_first_recipes_raise_no_alarm(config):
 def test_rules_that_seem_to_refer_to_each_other_are_followed_once(config):
     rules = f"a := b if b\nb := a if a\n{rule('a', f'{ARGS}.amuont')}"
     assert_one_finding(rules, config, "did you mean `amount`?")
+
+
+def test_a_rule_that_a_delegator_would_escape_is_doubted():
+    delegating = loaded(
+        "upstreams: {crm: {kind: http, url: 'http://crm.example'}}\n"
+        "agents: {support: {delegates_to: [research]}, research: {}}"
+    )
+    escaped = rule('input.agent.id == "support"')
+    assert_one_finding(escaped, delegating, '"support" in input.agent.chain', is_warning=True)
+    for condition in ('"support" in input.agent.chain', 'input.agent.id == "research"'):
+        assert findings(rule(condition), delegating) == []
