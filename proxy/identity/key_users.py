@@ -40,6 +40,32 @@ def lacks_token(config: Config, key: IssuedKey, claims: JsonObject | None) -> st
     return next((each for each in key.chain if config.agents[each].require_jwt), None)
 
 
+def recorded_terms(key: IssuedKey) -> JsonObject:
+    """Returns the fields of a record that say what an operator has vouched for, which a replay needs."""
+    root = list(key.lineage())[-1]
+    fixes = [] if root.delegator else [name for name in ("user", "tenant") if getattr(root, name)]
+    return ({"key_fixes": fixes} if fixes else {}) | (
+        {"key_from_tenant": True} if root.is_from_tenant else {}
+    )
+
+
+def key_as_recorded(record: JsonObject, tenant: str | None) -> IssuedKey:
+    """Returns a key that gives a call the same user as the recorded call's key did."""
+    (first, *later), fixes = record.get("agent_chain") or [record["agent"]], record.get("key_fixes", ())
+    key = IssuedKey(
+        record["key_id"],
+        first,
+        user=record.get("user") if "user" in fixes else None,
+        tenant=tenant if "tenant" in fixes else None,
+        is_from_tenant=bool(record.get("key_from_tenant")),
+    )
+    for agent in later:
+        key = IssuedKey(
+            key.id, agent, delegator=key.agent, parent=key, user=record.get("user"), tenant=tenant
+        )
+    return key
+
+
 def _operators_user(
     config: Config, key: IssuedKey, name: str | None, tenant: str | None, claims: JsonObject | None
 ) -> User:

@@ -13,6 +13,7 @@ from proxy.core.record import Record, trace_id_of
 from proxy.core.state import State
 from proxy.detection.scrubber import REDACTED
 from proxy.errors import ProxyError
+from proxy.identity import key_users
 from proxy.identity.delegation import Inheritance
 from proxy.identity.issued_key import IssuedKey
 from proxy.reporting.endings import add_ending, may_hold_a_sensitive_path
@@ -79,10 +80,11 @@ def _encoded(flow: Flow, record: Record) -> bytes:
 
 
 def fields_of_key(key: IssuedKey) -> JsonObject:
-    """Returns the fields that name a call's issued key and, if that was delegated, where it came from."""
+    """Returns the fields that name a call's issued key and what it fixes and where it came from."""
+    fields = {"key_id": key.id} | key_users.recorded_terms(key)
     if key.delegator is None:
-        return {"key_id": key.id}
-    return {"key_id": key.id, "agent_chain": key.chain, "delegated_by": Inheritance.of(key).request_id}
+        return fields
+    return fields | {"agent_chain": key.chain, "delegated_by": Inheritance.of(key).request_id}
 
 
 class _Scrubbed(NamedTuple):

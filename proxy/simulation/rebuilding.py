@@ -10,7 +10,7 @@ from adapters.tools import form_fields
 from adapters.tools.http_requests import PARAMETER
 from proxy.config.schema import Config, Upstream
 from proxy.errors import ProxyError
-from proxy.identity import users
+from proxy.identity import key_users, users
 from proxy.identity.caller import User
 from proxy.policy.inputs import Action
 from proxy.routing import rules
@@ -55,10 +55,11 @@ def user_in(config: Config, record: JsonObject, *, is_listed: bool) -> User:
     Without `is_listed`, the id cannot be looked up in `users`, so the user keeps the recorded roles.
     """
     name, then = record["agent"], record["policy"]["input"]["user"]
-    if (agent := config.agents.get(name)) is None:
-        raise ProxyError.because(
-            "UNAUTHENTICATED", "agent", "UNAUTHENTICATED", f"There is no agent '{name}'."
-        )
+    for each in record.get("agent_chain") or [name]:
+        if each not in config.agents:
+            why = f"There is no agent '{each}'."
+            raise ProxyError.because("UNAUTHENTICATED", "agent", "UNAUTHENTICATED", why)
+    agent, tenant, claims = config.agents[name], record.get("tenant"), None
     is_accepted = bool(config.jwt) if record.get("verified") else not agent.require_jwt
     if not is_accepted:
         why = f"Agent '{name}' needs a JWT." if config.jwt else "No `jwt` section verifies the user's token."
@@ -66,10 +67,18 @@ def user_in(config: Config, record: JsonObject, *, is_listed: bool) -> User:
     if config.jwt and record.get("verified"):
         jwt, roles = config.jwt, record.get("token_roles", then["roles"])
         claims = {jwt.user_claim: record["user"], jwt.tenant_claim: then["tenant"], jwt.roles_claim: roles}
-        user = users.verified_user(config, agent, jwt, claims, record.get("tenant"))
-        user.claims = then["claims"]
+    if record.get("key_id"):
+        key = key_users.key_as_recorded(record, (claims and then["tenant"]) or tenant)
+        if needy := key_users.lacks_token(config, key, claims):
+            why = f"Agent '{needy}' needs a JWT."
+            raise ProxyError.because("UNAUTHENTICATED", "user", "UNAUTHENTICATED", why)
+        user = key_users.user_of(config, key, record.get("user"), tenant, claims)
+    elif config.jwt and claims:
+        user = users.verified_user(config, agent, config.jwt, claims, tenant)
     else:
-        user = users.stated_user(config, agent, record.get("user"), record.get("tenant"))
+        user = users.stated_user(config, agent, record.get("user"), tenant)
+    if claims:
+        user.claims = then["claims"]
     return users.with_roles(user, then["roles"], config, agent) if user.trusted and not is_listed else user
 
 

@@ -6,18 +6,23 @@ from types import SimpleNamespace
 
 import pytest
 
+from proxy.config import loader
+from proxy.simulation import rebuilding
 from tests.support import runs
 from tests.support.endpoints import ADMIN, admin, bearer, decide, pending, someone
+from tests.support.file_providers import FileProviders
 from tests.support.programs import eventually
 from tests.support.redis_servers import Redis
 from tests.support.sidecar import CHAT, MESSAGES, Sidecar, command, prompt, read_until
+from tests.support.sockets import sessions
 
 ORDER = {"id": "A17"}
 
 
 def configuration(url, **sections):
     agents = runs.agent("desk") | {
-        "keyless": {"models": ["gpt", "small*", "flash"], "tools": ["crm.*", "openai.passthrough"]}
+        "keyless": {"models": ["gpt", "small*", "flash"], "tools": ["crm.*", "openai.passthrough"]},
+        "boss-only": {"models": ["small"], "roles": ["root"], "delegates_to": ["boss-only"]},
     }
     return runs.runner_configuration(
         url,
@@ -134,6 +139,18 @@ def test_nothing_that_the_product_sends_changes_a_fixed_user(sidecar, upstream):
     assert with_token("ida", tenant="rival").reasons == ["ANOTHER_TENANT"]
 
 
+def test_a_replay_finds_the_users_that_keys_gave_their_calls(sidecar, upstream):
+    mei = bearer("mei", roles=["root"], tenant="hooli")
+    fixed = issue(sidecar, "boss-only", user="boss")
+    delegated = sidecar.post("/agent/v1/delegate", {"agent": "boss-only"}, fixed.headers).json["key"]
+    keys = (fixed.key, delegated, issue(sidecar, "boss-only", by=mei, user="boss").key)
+    records = [sidecar.record(sidecar.post(CHAT, prompt(), {"X-Api-Key": each})) for each in keys]
+    assert [each["status"] for each in records] == [200, 200, 403]
+    config = loader.load(loader.Source(sidecar.file, {})).config
+    users = [rebuilding.user_in(config, each, is_listed=True) for each in records]
+    assert [(each.trusted, each.roles) for each in users] == [(True, ["root"])] * 2 + [(True, ["default"])]
+
+
 def test_a_tenants_admin_reaches_only_that_tenants_keys(sidecar):
     mei = bearer("mei", roles=["root"], tenant="initech")
     own, others = issue(sidecar, by=mei), [issue(sidecar, tenant="rival"), issue(sidecar)]
@@ -176,6 +193,34 @@ def test_a_paused_run_does_not_go_on_without_the_key_that_began_it(sidecar, upst
     refused = configured.post(f"{runs.RUN}s/{run['turn_id']}/resume", message="A17")
     assert (refused.status, refused.reasons, len(upstream.received)) == (403, ["KEY_REVOKED"], 1)
     assert configured.cancel(run)["status"] == "cancelled"
+
+
+def test_an_upload_url_ends_with_the_key_that_it_stands_for(sidecar, upstream):
+    upstream.responds(provider := FileProviders())
+    key = issue(sidecar)
+    text = f"My key is {key.key}.".encode()
+    start = {"Protocol": "resumable", "Command": "start", "Header-Content-Length": str(len(text))}
+    headers = key.headers | {f"X-Goog-Upload-{name}": value for name, value in start.items()}
+    started = [sidecar.post("/gemini/upload/v1beta/files", {"file": {}}, headers) for _ in range(2)]
+    first, second = (each.headers["X-Goog-Upload-URL"].removeprefix(sidecar.url) for each in started)
+    chunk = {"X-Goog-Upload-Command": "upload, finalize", "X-Goog-Upload-Offset": "0"}
+    made = sidecar.post(first, text, chunk)
+    assert provider.contents[made.json["file"]["name"]].startswith(b"My key is redacted-key_")
+    assert (sidecar.record(made)["key_id"], key.key in everything_stored(sidecar)) == (key.id, False)
+    revoke(sidecar, key)
+    assert sidecar.post(second, text, chunk).status == 401
+
+
+def test_a_socket_takes_a_key_as_a_subprotocol_and_closes_with_it(sidecar, upstream):
+    user, key = sessions.User(sidecar, upstream), issue(sidecar)
+    offered = ["realtime", f"openai-insecure-api-key.{key.key}"]
+    with user.connect("/openai/realtime?model=small", subprotocols=offered) as socket:
+        sessions.send(socket, {"type": "response.create", "response": {"instructions": key.key}})
+        sessions.until(socket, "response.done")
+        revoke(sidecar, key)
+        assert sessions.closing_of(socket) == (1008, f"KEY_REVOKED: The key {key.id} has been revoked.")
+    sent = str([user.session.socket.raw, user.session.socket.headers.items()])
+    assert (f"redacted-{key.id}" in sent, key.key in sent) == (True, False)
 
 
 @pytest.fixture(scope="module")

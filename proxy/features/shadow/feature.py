@@ -16,6 +16,7 @@ from proxy.core.request import ModelRequest, PassthroughRequest, ToolRequest
 from proxy.metrics import Counts
 from proxy.policy.inputs import with_context
 from proxy.reporting.reasons import added_context
+from proxy.reporting.records import fields_of_key
 
 _BACKLOG = 256
 _LARGEST = 256 * 1024
@@ -90,6 +91,8 @@ def _record_of(flow: Flow, evaluation: Evaluation, outcome: Outcome) -> JsonObje
         "code": flow.error and flow.error.code,
         "result_labels": flow.facts.result_taint.label_names,
     }
+    if context.issued_key:
+        record |= fields_of_key(context.issued_key)
     if isinstance(flow.attempt, ToolAttempt):
         record |= {
             "served_from": flow.attempt.served_from,
