@@ -9,6 +9,7 @@ from proxy.core.flow import Flow
 from proxy.core.ingress import TOOL_ERRORS
 from proxy.core.route import McpMessage
 from proxy.errors import ProxyError
+from proxy.forwarding.mcp.errors import ForTheClient
 
 
 def read_message(flow: Flow, body: bytes) -> McpMessage:
@@ -55,7 +56,7 @@ def rpc_error_body(flow: Flow, error: ProxyError) -> tuple[int, JsonObject]:
     envelope, (message, _, is_sessionless) = TOOL_ERRORS.error_body(error, flow.id), message_of(flow)
     is_undecided = flow.decisions.evaluation is None and error.code != "SUSPENDED"
     is_for_the_client = error.rpc_code or (is_undecided and error.status < 500)
-    if flow.tool and message.is_request and not is_for_the_client:
+    if flow.tool and message.is_request and not (is_for_the_client or isinstance(error, ForTheClient)):
         result = messages.tool_result(
             envelope, flow.attempt.blocks if isinstance(flow.attempt, ToolAttempt) else ()
         )

@@ -16,6 +16,8 @@ from proxy.core.request import Request
 from proxy.core.upstream import Upstream
 from proxy.errors import ProxyError
 from proxy.forwarding.mcp import sessions
+from proxy.forwarding.mcp.errors import ForTheClient
+from proxy.forwarding.mcp.relay import OwnSession
 from proxy.forwarding.relay import response_headers
 from proxy.forwarding.tools.connectors import ConnectorTransport, mcp_scope, stdio_headers
 from proxy.forwarding.user_credentials import credential_scope
@@ -27,21 +29,13 @@ _ABOUT_THE_CALL = ("content-", "accept", "mcp-name", "mcp-method", "mcp-param-",
 """How the names of the headers begin that belong to a call, and not to its session."""
 
 
-class ForTheClient(ProxyError):
-    """A server's refusal that its client must act on, by signing in or by starting a new session."""
-
-    def __init__(self, code: str, message: str, challenge: str = "") -> None:
-        super().__init__(code, message)
-        self._challenge = challenge
-
-    def headers(self) -> dict[str, str]:
-        return super().headers() | ({"WWW-Authenticate": self._challenge} if self._challenge else {})
-
-
 async def list_tools(
-    flow: Flow, permit: Permit[Request], keys: list[tuple[str, str]], seconds: float, *, is_relayed: bool
+    flow: Flow, permit: Permit[Request], keys: list[tuple[str, str]], seconds: float, relayed: Request | None
 ) -> list[Any]:
-    """Returns the server's whole list. Raises UpstreamError if the server fails, and else ProxyError."""
+    """Returns the server's whole list. Raises UpstreamError if the server fails, and else ProxyError.
+
+    `relayed` is the call of a proxied client, in whose session the list is asked for.
+    """
     server = permit.request.upstream
     assert server is not None
     assert server.handle.mcp is not None
@@ -49,8 +43,8 @@ async def list_tools(
         await credential_scope(flow, server)
     transport = ConnectorTransport(flow, permit, keys)
     fetch = (
-        partial(_in_the_clients_session, flow, server, transport)
-        if is_relayed
+        partial(_in_the_clients_session, flow, server, transport, relayed)
+        if relayed
         else partial(server.handle.mcp.list_tools, transport.scope, transport.post, flow.caller.agent)
     )
     try:
@@ -72,14 +66,16 @@ async def list_tools(
         raise ProxyError("UPSTREAM_FAILED", why, retryable=error.is_transient) from None
 
 
-async def _in_the_clients_session(flow: Flow, server: Upstream, transport: ConnectorTransport) -> list[Any]:
+async def _in_the_clients_session(
+    flow: Flow, server: Upstream, transport: ConnectorTransport, call: Request
+) -> list[Any]:
     """Lists as the client would. A session of Sidegate's own could get other tools, or another process."""
     mcp = flow.route.mcp
     assert mcp is not None
     own = {name.lower() for name in transport.headers}
     given = {
         name: value
-        for name, value in flow.route.headers.end_to_end.items()
+        for name, value in call.headers.items()
         if name.lower() not in own and not name.lower().startswith(_ABOUT_THE_CALL)
     }
     if server.handle.bridge:
@@ -98,6 +94,8 @@ async def _in_the_clients_session(flow: Flow, server: Upstream, transport: Conne
 async def _raise_if_for_the_client(
     flow: Flow, server: Upstream, session: str | None, response: Result
 ) -> None:
+    if response.status in (400, 404) and (own := flow.state.get(OwnSession)):
+        await own.follow(response.status, CIMultiDict(response.headers))
     if response.status == 404 and session:
         await sessions.end(flow, session)
         raise ForTheClient("NOT_FOUND", "There is no such session; start a new one.")

@@ -31,6 +31,7 @@ from proxy.features.pins.recent import Seen
 from proxy.features.pins.viewers import Viewer, viewer_of
 from proxy.features.pins.watching import ShownTools, Watching
 from proxy.forwarding.mcp.actions import session_action
+from proxy.forwarding.mcp.errors import ForTheClient
 from proxy.forwarding.mcp.listing import LISTING_TIMEOUT
 from proxy.forwarding.tools.requests import callers_keys
 from proxy.policy.inputs import MAX_TOOLS, Action
@@ -128,13 +129,16 @@ class Pinning(Watching):
 
     async def on_approved(self, flow: Flow, request: ToolRequest) -> None:
         flow.state[_Check] = _Check(-math.inf)
-        with suppress(asking.ForTheClient):  # The approval must not be used up by a token that has expired.
+        with suppress(ForTheClient):  # The approval must not be used up by a token that has expired.
             await self._check_before_policy(flow, request)
 
     async def _check_before_policy(self, flow: Flow, request: ToolRequest) -> None:
         """Checks the call. A failure is raised later, as the call may be denied or need no server."""
         server = self._pinned_server(flow, request.tool)
-        if server is None or not (permit := await _permit_to_list(flow, server)):
+        # A client's session with a server that its user has connected is found only on the way to sending.
+        if server is None or (request.ingress.is_transparent and server.credentials.is_per_user):
+            return
+        if (permit := await _permit_to_list(flow, server)) is None:
             return
         try:
             for before_guardrails in flow.hooks.before_guardrails:
@@ -142,7 +146,7 @@ class Pinning(Watching):
         except ProxyError:  # A caller past its limit must not reach the server, and is refused further on.
             return
         check = flow.state[_Check] = await self._check(flow, request, server, permit)
-        if isinstance(check.failure, asking.ForTheClient) and not flow.caller.is_observed:
+        if isinstance(check.failure, ForTheClient) and not flow.caller.is_observed:
             raise check.failure
 
     async def on_reserve(self, flow: Flow, attempt: Attempt) -> None:
@@ -187,7 +191,9 @@ class Pinning(Watching):
                         or (seen.at < arrived and not self._vouches(seen, request.tool, viewer))
                     ):
                         left = arrived + seconds - time.monotonic()
-                        seen = await self._ask(flow, permit, viewer, keys, left, is_relayed=is_relayed)
+                        seen = await self._ask(
+                            flow, permit, viewer, keys, left, request if is_relayed else None
+                        )
                         self.recent.checked[key] = seen
         except (ProxyError, UpstreamError) as error:
             return _Check(time.monotonic(), failure=error)
@@ -211,11 +217,10 @@ class Pinning(Watching):
         viewer: Viewer,
         keys: list[tuple[str, str]],
         seconds: float,
-        *,
-        is_relayed: bool,
+        relayed: Request | None,
     ) -> Seen:
         server, asked_at = permit.request.upstream, time.monotonic()
-        entries = await asking.list_tools(flow, permit, keys, seconds, is_relayed=is_relayed)
+        entries = await asking.list_tools(flow, permit, keys, seconds, relayed)
         source = json_text.dump(entries)
         seen = Seen(View(await self.recent.digests_of(entries, source), is_whole=True), asked_at)
         await self.take_in(flow, server, viewer, seen, source)
@@ -247,7 +252,7 @@ class Pinning(Watching):
         if permit := await _permit_to_list(flow, server):
             self._asked[server.name, viewer.caller] = time.monotonic()
             with suppress(ProxyError, UpstreamError):
-                await self._ask(flow, permit, viewer, [], LISTING_TIMEOUT, is_relayed=False)
+                await self._ask(flow, permit, viewer, [], LISTING_TIMEOUT, None)
 
 
 async def _permit_to_list(flow: Flow, server: Upstream) -> Permit[Any] | None:

@@ -17,6 +17,7 @@ from adapters.mcp import messages
 from adapters.tools.tool_lists import Listed
 from proxy.authorization.authorize import permit_if_allowed
 from proxy.authorization.lists import usable_entries
+from proxy.core.definitions import Page
 from proxy.core.flow import Flow
 from proxy.core.request import McpRequest
 from proxy.core.upstream import Upstream
@@ -92,12 +93,8 @@ async def _fetch_listing(flow: Flow, server: Upstream) -> list[JsonObject]:
     try:
         async with asyncio.timeout(LISTING_TIMEOUT):
             fetch = partial(handle.mcp.list_tools, transport.scope, transport.post, flow.caller.agent)
-            if plan.interceptor:
-                return await plan.interceptor.list_tools(flow, server.name, fetch)
-            entries = await fetch()
-            if handle.bridge and not handle.first_listing:
-                handle.first_listing = entries
-            return entries
+            interceptor = plan.interceptor
+            entries = await (interceptor.list_tools(flow, server.name, fetch) if interceptor else fetch())
     except ProxyError as error:
         if server.credentials.tokens:  # The cause was logged where it arose, and may be this user's alone.
             return []
@@ -106,11 +103,21 @@ async def _fetch_listing(flow: Flow, server: Upstream) -> list[JsonObject]:
         # A client lists once, so tools that were left out would stay hidden after a process became free.
         if not handle.first_listing:
             log.warning("The tools of the MCP server '%s' are not listed: %r", server.name, error.message)
-        return handle.first_listing
+        return await _noted(flow, server, handle.first_listing, Page(is_stale=True))
     except (TimeoutError, UpstreamError, Unreadable, Broken, Rejected) as error:
         why = plan.audit.scrubber.text(str(error)) or "did not answer in time"
         log.warning("The tools of the MCP server '%s' are not listed: %r", server.name, why)
         return []
+    if handle.bridge and not (handle.first_listing or interceptor):
+        handle.first_listing = entries
+    return await _noted(flow, server, entries, Page())
+
+
+async def _noted(flow: Flow, server: Upstream, entries: list[JsonObject], page: Page) -> list[JsonObject]:
+    """Returns the entries, once their changes are known and policy can be told of their pins."""
+    if flow.plan.definitions:
+        await flow.plan.definitions.note_list(flow, server, entries, page)
+    return entries
 
 
 async def _tools_of(flow: Flow, server: str, entries: list[Any]) -> list[tuple[Tool, JsonObject]]:

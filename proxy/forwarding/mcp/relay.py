@@ -85,6 +85,9 @@ class _Relay:
 
     async def run(self) -> web.StreamResponse:
         status, progress, limit = self._exchange.status, self._attempt.progress, self._flow.plan.bounds.event
+        definitions = self._flow.plan.definitions
+        if 300 <= status < 400 and definitions and definitions.is_pinned(self._attempt.server):
+            raise UpstreamError(f"answered {status}")  # Its body would pass unread, and a client may take it.
         await self._follow_session()
         if self._call and tool_results.is_refusal(status):
             self._call.is_unfinished = True  # The transport refused it, so the tool never saw it.
