@@ -90,10 +90,14 @@ class Executions:
         state = flow.state[ApprovalState] if self._approvals.has_labels and request.tool.may_write else None
         if state is None or state.has_looked_for_earlier:
             return False
-        with suppress(ProxyError):  # An outage stops only the calls that a label could refuse.
+        try:
             earlier = await self.earlier_entry(flow, request)
-            if earlier and earlier.snapshot and Snapshot.unpack(earlier.snapshot).data_labels:
-                state.earlier = earlier
+        except KeyUnavailable:  # The identical write is there, so it must not go on by itself.
+            raise
+        except ProxyError:  # An outage stops only the calls that a label could refuse.
+            earlier = None
+        if earlier and earlier.snapshot and Snapshot.unpack(earlier.snapshot).data_labels:
+            state.earlier = earlier
         return state.joins_an_approval
 
     async def report(self, flow: Flow, permit: Permit[ToolRequest], entry: Entry) -> web.StreamResponse:

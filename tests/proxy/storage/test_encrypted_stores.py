@@ -196,7 +196,7 @@ async def test_no_key_is_generated_beside_values_whose_key_has_gone(opened, tmp_
 
 async def test_what_holds_no_argument_or_result_needs_no_key(opened, tmp_path):
     stores = await opened()
-    for kind, value in (("listing", b"{}"), ("estimate", b"1"), ("handed", b"")):
+    for kind, value in (("listing", b"{}"), ("definitions", b"{}"), ("estimate", b"1"), ("handed", b"")):
         await stores.get(TtlStore).put(kind, "name", "", Item(value, time.time() + 600))
     assert (await counts(stores), (tmp_path / "encryption.key").exists()) == (([], 0), False)
 
