@@ -38,7 +38,7 @@ Bounds:
   sockets: The most [inspected WebSockets](../guides/realtime.md) that one agent has open.
 State:
   dir: The folder in which a sidecar [stores its state](../guides/operations.md#what-is-stored). With `redis`, the folder still holds the journal and `fleet.db`.
-  key: The secret that encrypts stored tokens, arguments and results, or a list of them. The first encrypts, and all decrypt. Each has at least 32 random characters. Without it, one sidecar generates a key.
+  key: The secret that [encrypts](../guides/encryption.md) stored tokens, arguments and results, or a list of them. The first encrypts, and all decrypt. Each has at least 32 random characters. The default is the variable `SIDEGATE_STATE_KEY`, and without that a single sidecar generates a key.
   redis: The URL of [the Redis that a fleet shares](../guides/fleet.md).
   namespace: The name of the fleet. Sidecars with the same namespace share their state.
   tls: The certificates for the connection to Redis.
