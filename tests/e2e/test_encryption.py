@@ -18,7 +18,8 @@ ARGUMENTS = ["held", "approved", "failed", "paged", "proposed", "stepped"]
 RESULTS = ["keyed", "refunded", "rows", "cached", "got"]
 TOOLS = {
     "rows": {"permission": "read_only", "page_size": 1},
-    "rate": {"permission": "read_only", "cache": "1h"},
+    "rate": {"permission": "read_only", "cache": "1h", "data_labels": ["fx"]},
+    "cancel": {"requires_confirmation": True},
     "flaky": {"idempotent": True, "retry": {"attempts": 1}},
 }
 
@@ -94,8 +95,8 @@ def test_arguments_and_results_are_encrypted_through_a_rotation_and_a_lost_key(s
     state, first = ({"redis": server.url, "timeout": "20s"}, [KEY]) if server else ({}, [])
     sidecar = start(configuration(upstream.url, state | {"key": first}))
 
-    def use(*keys):
-        sidecar.reload(configuration(upstream.url, state | {"key": list(keys)}))
+    def use(*keys, **changes):
+        sidecar.reload(merged(configuration(upstream.url, state | {"key": list(keys)}), changes))
 
     def files():
         return [each for each in (sidecar.folder / ".sidegate").rglob("*") if each.is_file()]
@@ -115,7 +116,8 @@ def test_arguments_and_results_are_encrypted_through_a_rotation_and_a_lost_key(s
     sent = runs.calls(upstream)
 
     if server:  # A generated key cannot be left out while its file is there.
-        use(OTHER_KEY)
+        # The held call would now go on by itself, and its approval would send it again.
+        use(OTHER_KEY, tools={"crm.refund": {"requires_confirmation": False}})
         repeat = call(sidecar, "close", "once", KEYED)
         assert (repeat.status, repeat.reasons, "resume_id" in repeat.error) == (
             503,
@@ -125,7 +127,7 @@ def test_arguments_and_results_are_encrypted_through_a_rotation_and_a_lost_key(s
         assert "is not sent again" in repeat.error["message"]
         assert call(sidecar, "refund", "held").status == decide(sidecar, kept["held"]).status == 503
         assert sidecar.post(f"/resume/{kept['failure']}", {}, IDA).status == 503
-        later = call(sidecar, "refund", "later").json["data"]["approval_id"]
+        later = call(sidecar, "cancel", "later").json["data"]["approval_id"]
         listed = admin(sidecar, "GET", "/api/approvals").json["approvals"]
         assert [each["id"] for each in listed if not each.get("unreadable")] == [later]
         erasure = admin(sidecar, "DELETE", "/api/memory?user=bo&tenant=acme")
