@@ -39,8 +39,8 @@ export function approvalCard(listed, me) {
   let isSeenInFull = listed.arguments !== null;
   let isSending = false;
   const path = `approvals/${encodeURIComponent(listed.id)}`;
-  const title =
-    listed.kind === "session" ? (listed.session ?? "No session id") : (listed.tool ?? "No longer stored");
+  const absent = listed.unreadable ? "Cannot be decrypted" : "No longer stored";
+  const title = listed.kind === "session" ? (listed.session ?? "No session id") : (listed.tool ?? absent);
   const [state, ending, body] = [
     h("span"),
     h("span", { class: "muted one-line" }),
@@ -136,11 +136,13 @@ export function approvalCard(listed, me) {
   return { element, follow };
 }
 
-function endingOf({ state, decided_by: by, reason, expires_at: expires }, mayApprove, isSeenInFull) {
+function endingOf(approval, mayApprove, isSeenInFull) {
+  const { state, decided_by: by, reason, expires_at: expires } = approval;
   if (state === "gone") return "No longer stored.";
   if (state === "expired") return ["Expired at ", when(expires)];
   if (state !== "pending")
     return `${state === "rejected" ? "Rejected" : "Approved"} by ${by}${reason ? `: ${reason}` : ""}`;
+  if (approval.unreadable) return "This sidecar lacks the key that encrypted it.";
   if (!mayApprove) return "Somebody else must approve this.";
   return isSeenInFull ? ["Expires at ", when(expires)] : "Read the arguments first.";
 }

@@ -139,6 +139,7 @@ class Cipher:
         key = self._key_with_id(wanted)
         if key is None:
             self._log(
+                "decrypting",
                 f"A stored value was encrypted with the key {wanted}, which this sidecar lacks. "
                 f"Add that key to `state.key`, or restore {self._settings().dir / key_file.NAME}."
             )
@@ -177,15 +178,15 @@ class Cipher:
             try:
                 self._generated = Key(key_file.read_or_generate(self._settings().dir, self._files))
             except key_file.KeyFileError as error:
-                self._log(str(error))
+                self._log("generating", str(error))
                 message = "Sidegate has no key with which to encrypt its state. Its log says why."
                 raise KeyUnavailable("state_key_missing", message) from None
         return self._generated
 
     def _damaged(self) -> KeyUnavailable:
-        self._log("An encrypted value in the store has been changed, or is another row's.")
+        self._log("damage", "An encrypted value in the store has been changed, or is another row's.")
         return KeyUnavailable("state_damaged", "An encrypted value has been damaged in the store.")
 
-    def _log(self, message: str) -> None:
-        if self._log_throttle.allows():
+    def _log(self, topic: str, message: str) -> None:
+        if self._log_throttle.allows(topic):
             log.error("%s", message)

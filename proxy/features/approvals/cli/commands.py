@@ -80,6 +80,8 @@ def _tool_of(approval: JsonObject) -> str:
 
 
 def _arguments_of(approval: JsonObject) -> str:
+    if approval.get("unreadable"):
+        return "(cannot be decrypted; see `encryption status`)"
     given = approval.get("arguments", "")
     text = as_text(given or "")
     if given is None or len(text) > _SHOWN_OF_ARGUMENTS:  # The API's list omits long arguments.
