@@ -141,7 +141,7 @@ class Cipher:
             self._log(
                 "decrypting",
                 f"A stored value was encrypted with the key {wanted}, which this sidecar lacks. "
-                f"Add that key to `state.key`, or restore {self._settings().dir / key_file.NAME}."
+                f"Add that key to `state.key`, or restore {self._settings().dir / key_file.NAME}.",
             )
             message = f"A stored value is encrypted with the key {wanted}, which `state.key` lacks."
             raise KeyUnavailable("state_key_missing", message)

@@ -12,7 +12,9 @@ from proxy.storage.spec import StateFile, Store, StoreSpec
 
 MAX_BYTES = 256 * 1024**2
 """The size at which items are evicted. It bounds the whole SQLite file, and each agent's part of Redis."""
-_PLAIN_KINDS = frozenset({"definitions", "deployment", "estimate", "held", "list_token", "listing", "own_listing"})
+_PLAIN_KINDS = frozenset(
+    {"definitions", "deployment", "estimate", "held", "list_token", "listing", "own_listing"}
+)
 """The kinds that hold no argument, result or secret, so a sidecar that stores only these needs no key."""
 KINDS_OF_CALLS = ("cache", "page", "resume")
 """The kinds that hold arguments or results, which a rotation encrypts if they are not yet."""
