@@ -34,6 +34,7 @@ from proxy.storage.encryption.cipher import KeyUnavailable
 from proxy.tools.snapshot import Snapshot, pack_result, unpack_result
 
 RETRY_UNATTENDED_IN = 10.0
+_LIFTED_BY_ANOTHER_JWT = ("USER_TOKEN_REQUIRED", "USER_TOKEN_EXPIRED", "EXCHANGE_REFUSED")
 _ENDED = ("done", "refused", "unknown", "rejected", "expired")
 
 T = TypeVar("T")
@@ -301,6 +302,8 @@ def _may_be_sent_again(
     attempt: ToolAttempt | None, entry: Entry, error: ProxyError | None, *, is_attended: bool
 ) -> bool:
     if attempt is None or not attempt.progress.is_sent:
+        if error and any(each["code"] in _LIFTED_BY_ANOTHER_JWT for each in error.reasons):
+            return is_attended or entry.kind == "keyed"  # With nobody to bring one, the call ends.
         return error is None or error.code not in ("DENIED", "INVALID_ARGUMENTS")
     status, tool = attempt.progress.status, attempt.request.tool
     if attempt.is_unfinished or status == 429 or (status == 401 and is_attended):
