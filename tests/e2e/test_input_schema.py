@@ -17,7 +17,7 @@ from tests.support.upstream import Upstream
 
 SCHEMA = json.loads(INPUT_SCHEMA.read_text())
 VALIDATOR = jsonschema_rs.validator_for(SCHEMA)
-ALLOWED = b'{"result": {"allow": true, "confirm_reasons": [], "redact": {"fields": []}}}'
+ALLOWED = b'{"result": {"allow": true, "confirm_reasons": [], "enforces": ["refuse_labels", "pins"], "redact": {"fields": []}}}'
 REMEMBER = {"arguments": ["to"], "result": ["id"]}
 EVERYTHING = {
     "aliases": ["everything"],
@@ -103,7 +103,8 @@ def call_at_every_endpoint(sidecar, upstream, headers):
         yield endpoints.rpc(sidecar, "/files", method, params, headers)
 
 
-def test_real_inputs_fit_and_together_have_every_field(start, upstream, classifiers):
+def test_real_inputs_fit_and_together_have_every_field(start, upstream, classifiers, tmp_path):
+    (tmp_path / "sidegate.pins.json").write_text('{"version": 1, "upstreams": {}}')
     token = endpoints.bearer("mei", "sidegate", tenant="acme", roles=["clerk"])["Authorization"].split()[1]
     stated = {f"X-Sidegate-{name}": "verified" for name in ("Session", "Context", "Task", "Intent")}
     guardrails = {"topics": classifiers.webhook(refuse=["violence"])}

@@ -82,7 +82,7 @@ class Pinning(Watching):
         is_no_call = isinstance(request, ToolRequest) and (request.page or request.is_status_query)
         if (pinned := self._pins.of_server(server)) is None or is_no_call:
             return action
-        if (check := flow.state.get(_Check)) and check.view:
+        if action.stage == "execute" and (check := flow.state.get(_Check)) and check.view:
             listed: frozenset[str] | None = check.view.tools.get(name, frozenset())
         else:
             shown = (flow.state.get(ShownTools) or ShownTools()).get(server, {})

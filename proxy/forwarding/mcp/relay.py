@@ -227,7 +227,8 @@ class _Relay:
             definitions.note_list_changed(server)
         if definitions.is_pinned(server):  # Some clients would read `Tools` as the list.
             json_text.reject_case_variants(message, frozenset({"result"}))
-            json_text.reject_case_variants({} if self._call else result, _PINNED_MEMBERS)
+            if not (self._call and message.get("id") == self._message.id):
+                json_text.reject_case_variants(result, _PINNED_MEMBERS)
 
     async def _filtered(self, result: JsonObject, is_own: bool) -> JsonObject:
         """Returns a result without what the caller may not see. `is_own` says that it has this request's id.
