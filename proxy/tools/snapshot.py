@@ -60,6 +60,8 @@ class Snapshot:
     """The id of the run's turn that made the call."""
     key_id: str | None = None
     """The id of the issued key with which the call was made."""
+    delegators: list[str] | None = None
+    """The agents that delegated that key, the first one first."""
 
     def packed(self) -> bytes:
         members = {name: getattr(self, name) for name in self.__slots__}

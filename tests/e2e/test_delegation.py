@@ -73,6 +73,7 @@ def configuration(url, **sections):
         "limits": [{"per": "session", "only": {"agent": "support", "tool": "crm.slow"}, "requests": "2/day"}],
         "totals": {"paid": {"only": {"tool": "crm.pay"}, "sum": "amount", "per": ["agent", "user"]}},
         "memory": {"enabled": True},
+        "policy": {"history": True},
     }
     return merged(merged(config, own), sections)
 
@@ -202,6 +203,7 @@ def test_flags_pass_both_ways_and_stay_in_their_session(parent):
     parent.tool("web")
     child = parent.delegate().stating(session="clean")
     assert child.context_of(child.tool("get"))["flags"] == ["untrusted"]
+    assert parent.context_of(parent.delegate().issued)["flags"] == ["untrusted"]
     other = Holder(parent.sidecar)
     other.headers = parent.headers | {"X-Sidegate-session": someone()}
     assert other.context_of(other.delegate().tool("get"))["flags"] == []
@@ -215,6 +217,15 @@ def test_a_chain_without_a_session_or_a_user_keeps_what_it_reads(sidecar, upstre
     context = child.context_of(child.delegate().stating(session="two").tool("get"))
     assert (context["flags"], context["data_labels"]) == (["untrusted"], ["hr"])
     assert Holder(sidecar).delegate().tool("mail").status == 200
+
+
+@pytest.mark.parametrize("stated", [{"session": "s1"}, {}])
+def test_a_chain_has_one_history(parent, stated):
+    parent = parent.stating(user=someone(), **stated)
+    parent.tool("own")
+    parent.delegate().stating(session="another").tool("get")
+    for each in (parent, parent.delegate()):
+        assert {"crm.own", "crm.get"} <= set(each.context_of(each.tool("pay", amount=1))["tools_used"])
 
 
 def test_context_labels_are_the_delegators(parent):
@@ -299,7 +310,9 @@ def test_a_key_reaches_no_run_and_no_turn_of_its_agents_own(parent, upstream):
 def test_a_call_that_is_approved_later_is_still_delegated(parent, upstream):
     child = parent.delegate()
     assert child.tool("refund", id=2).code == "APPROVAL_PENDING"
-    decide(parent.sidecar, pending(parent.sidecar, parent.headers["X-Sidegate-user"])["id"])
+    approval = pending(parent.sidecar, parent.headers["X-Sidegate-user"])
+    assert approval["agent_chain"] == ["support", "research"]
+    decide(parent.sidecar, approval["id"])
     (sent,) = eventually(
         lambda: [x for x in parent.sidecar.records(child.issued.json["id"]) if x["event"] == "sending"]
     )

@@ -32,6 +32,8 @@ def describe(catalog: Catalog, entry: Entry, signatures: Sequence[Signature] = (
         shown["progress"] = snapshot.progress
     if snapshot.key_id:
         shown["key_id"] = snapshot.key_id
+    if snapshot.delegators:
+        shown["agent_chain"] = [*snapshot.delegators, snapshot.agent]
     if snapshot.flag_sources:
         shown["flag_sources"] = snapshot.flag_sources
     if snapshot.data_labels:

@@ -52,6 +52,7 @@ def snapshot_of(flow: Flow, tool: Tool, given: JsonObject, decision: Decision) -
         approvers=approvers.model_dump() if approvers else None,
         turn_id=facts.job_id,
         key_id=context.issued_key.id if context.issued_key else None,
+        delegators=context.issued_key.chain[:-1] if context.issued_key else None,
     )
 
 

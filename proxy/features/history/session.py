@@ -17,18 +17,16 @@ from proxy.policy.inputs import MAX_TOOLS
 
 def address_of(caller: Caller) -> Address | None:
     """Returns where the caller's history is, or None for an anonymous caller without a session."""
-    if session := _session_of(caller):
+    agent, session = caller.agent, caller.context.session
+    if issued := caller.context.issued_key:  # A delegated call has its first delegator's history, if any.
+        agent, session = issued.chain[0], caller.root_session if caller.user.id else session
+    if session:
         # A tool's endpoint cannot see a user whom only the body of a model request names.
         key = f"{caller.root_header_digest[:OWNER_LENGTH]}:{short_digest(session)}"
-        return Address(key, caller.agents[0], history.SESSION_KEPT_FOR)
+        return Address(key, agent, history.SESSION_KEPT_FOR)
     if not caller.user.id:
         return None
-    return Address(f"{caller.root_digest[:OWNER_LENGTH]}:", caller.agents[0], history.CALLER_KEPT_FOR)
-
-
-def _session_of(caller: Caller) -> str | None:
-    """Returns the session of the history. A delegated call has its first delegator's history, if any."""
-    return caller.root_session if caller.user.id else caller.context.session
+    return Address(f"{caller.root_digest[:OWNER_LENGTH]}:", agent, history.CALLER_KEPT_FOR)
 
 
 class Session:
@@ -36,7 +34,7 @@ class Session:
 
     def __init__(self, store: HistoryStore, flow: Flow) -> None:
         self._store, self._flow, self._address = store, flow, address_of(flow.caller)
-        self._has_session = bool(_session_of(flow.caller))
+        self._has_session = self._address is not None and not self._address.key.endswith(":")
         self.entries: dict[str, Entry] = {}
         self.is_unknown = False
         """Whether the store could not be read."""

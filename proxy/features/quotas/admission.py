@@ -236,7 +236,9 @@ class Admission:
             access = "write" if tool.is_write else "read"
         elif action.kind == "request" and action.details and not isinstance(flow.request, ModelRequest):
             access = "read" if action.details["descriptor"]["permission"] == "read_only" else "write"
-        session = flow.caller.root_session if self._rules.tells_sessions_apart else None
+        caller, session = flow.caller, None
+        if self._rules.tells_sessions_apart:
+            session = caller.root_session if caller.context.issued_key else caller.context.session
         what = (
             action.name if action.kind == "model" else None,
             names,
@@ -244,9 +246,9 @@ class Admission:
             access,
             session,
         )
-        if flow.caller.context.issued_key:
-            return quota_with_key(flow.caller, day, lambda who: self._rules.quota(day, who, what))
-        return self._rules.quota(day, who_of(flow.caller), what)
+        if caller.context.issued_key:
+            return quota_with_key(caller, day, lambda who: self._rules.quota(day, who, what))
+        return self._rules.quota(day, who_of(caller), what)
 
 
 def _counters_of(

@@ -101,7 +101,8 @@ def _own_in_session(caller: Caller, session: str) -> str:
 
 def _in_session(caller: Caller, session: str, reader: str | None) -> str:
     """Returns the key of what one caller, any named user, or with None no named user read in a session."""
-    return f"session_labels:{short_digest(caller.agents[0], caller.user.tenant, reader, session)}"
+    agent = key.chain[0] if (key := caller.context.issued_key) else caller.agent
+    return f"session_labels:{short_digest(agent, caller.user.tenant, reader, session)}"
 
 
 def _everywhere(caller: Caller) -> str:

@@ -55,7 +55,8 @@ class TaintStore:
     ) -> None:
         try:
             if hashes:
-                await self._store.add(hashes, lifetime, flow.caller.agents[0])
+                key = flow.caller.context.issued_key
+                await self._store.add(hashes, lifetime, key.chain[0] if key else flow.caller.agent)
         except ProxyError:
             if self._is_required or (has_labels and self._required_labels):
                 raise

@@ -67,13 +67,14 @@ class TotalsHooks(Feature):
             flow.facts.is_stateful = True
 
     async def around_decision(self, flow: Flow, query: Query, proceed: Decide) -> Evaluation:
-        (agent, user, _, is_observed), action = flow.caller, query.action
+        (agent, user, context, is_observed), action = flow.caller, query.action
         try:
             if query.purpose != "preview" and (state := flow.state.get(_State)):
                 await self._give_back_earlier(state, action)
-            charges = self._totals.charges(
-                agent, user, flow.caller.root_session, action, flow.caller.agents[:-1]
-            )
+            if key := context.issued_key:
+                charges = self._totals.charges(agent, user, flow.caller.root_session, action, key.chain[:-1])
+            else:
+                charges = self._totals.charges(agent, user, context.session, action)
             if flow.line and not action.tool:
                 charges = [each._replace(amount=each.amount * flow.line.calls) for each in charges]
             elif flow.state.get(Metering) and not action.tool:
