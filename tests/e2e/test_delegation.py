@@ -69,7 +69,11 @@ def configuration(url, **sections):
                 "delegates_to": ["research"],
             },
         }
-        | runs.agent("desk"),
+        | runs.agent("desk")
+        | merged(
+            runs.agent("front", planning="flow", flow=[{"delegate": "desk"}]),
+            {"front": {"delegates_to": ["desk"]}},
+        ),
         "limits": [{"per": "session", "only": {"agent": "support", "tool": "crm.slow"}, "requests": "2/day"}],
         "totals": {"paid": {"only": {"tool": "crm.pay"}, "sum": "amount", "per": ["agent", "user"]}},
         "memory": {"enabled": True},
@@ -320,6 +324,13 @@ def test_a_call_that_is_approved_later_is_still_delegated(parent, upstream):
         ["support", "research"],
         parent.headers["X-Sidegate-session"],
     )
+
+
+def test_the_trace_of_a_run_has_what_it_handed_on(sidecar, upstream):
+    runs.script(upstream, "Done.")
+    request_id = sidecar.record(Holder(sidecar, "sg-front").post(runs.RUN, {"message": "Go."}))["request_id"]
+    steps = admin(sidecar, "GET", f"/api/audit/traces/{request_id}").json["steps"]
+    assert {("delegation", 0), ("model", 1)} <= {(each["step"], each.get("depth", 0)) for each in steps}
 
 
 def test_the_trace_shows_the_tree_and_no_record_has_the_key(parent):

@@ -154,6 +154,7 @@ function factsOf(approval, me) {
     : "Anonymous";
   const pairs = [
     ["Product", approval.agent],
+    ["Delegated by", approval.agent_chain?.slice(0, -1).join(" > ")],
     [isChange ? "Asked by" : "User", "user" in approval && user],
     ["Tenant", approval.tenant],
     ["Session", approval.kind !== "session" && approval.session],

@@ -117,9 +117,7 @@ class _RunRequest:
             await driver.cancel()
             self._runner.endings[slot.agent, run.status] += 1
             return driver
-        if (
-            run.delegators and context.issued_key
-        ):  # A pause may outlast a delegated key, so a new one takes over.
+        if run.delegators and context.issued_key:  # A pause may outlast the key, so a new one takes over.
             run.key_id = context.issued_key.id
         elif saved and run.key_id:
             await flow.plan.keys.confirmed(run.key_id)

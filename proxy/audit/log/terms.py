@@ -25,6 +25,8 @@ _SPELLED_OTHERWISE = {("outcome", "held"): (PENDING,), ("outcome", "unknown"): (
 def ids_in(record: JsonObject) -> set[str]:
     """Returns the record's own ids, and those of the calls and approvals that it refers to."""
     ids = [*map(record.get, _LINKS), *_listed(record.get("approvals"))]
+    if "delegated" in record:  # The request of a run leads to the steps that the run has handed on.
+        ids.append(record.get("made_for"))
     return {each for each in ids if each and type(each) is str}
 
 

@@ -77,7 +77,8 @@ class TaintFeature(Feature):
             if request.runs_the_tool:
                 await self._links.follow(flow, request)
         elif flow.caller.context.session and (
-            isinstance(request, ResourceRequest) or request.action.name.endswith((".passthrough", ".delegate"))
+            isinstance(request, ResourceRequest)
+            or request.action.name.endswith((".passthrough", ".delegate"))
         ):
             await self._follow_passthrough(flow, request.action)
         # A later page and the status of an approval send nothing, so no newer label bears on them.
