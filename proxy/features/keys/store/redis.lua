@@ -20,17 +20,17 @@ local function drop_ended()
   end
 end
 
--- KEYS: the two indexes, the key, its pool and its owner. It puts the key last in the order of changes.
-local function note_change(id, kept_until)
+-- Puts a key last in the order of changes.
+local function note_change(key, pool, owner, id, kept_until)
   local last = tonumber(call("ZRANGE", changed, -1, -1, "WITHSCORES")[2]) or 0
   local lifetime = math.ceil((kept_until - seconds) * 1000)
-  call("HSET", KEYS[3], "kept_until", kept_until)
-  call("PEXPIRE", KEYS[3], math.min(lifetime, 36500 * DAY))
+  call("HSET", key, "kept_until", kept_until)
+  call("PEXPIRE", key, math.min(lifetime, 36500 * DAY))
   call("ZADD", changed, string.format("%.0f", math.max(last + 1, precise_now * 1000)), id)
-  for _, index in ipairs({ ending, KEYS[4], KEYS[5] }) do
+  for _, index in ipairs({ ending, pool, owner }) do
     call("ZADD", index, kept_until, id)
   end
-  for _, index in ipairs({ changed, ending, KEYS[4], KEYS[5] }) do
+  for _, index in ipairs({ changed, ending, pool, owner }) do
     live_at_least(index, lifetime)
   end
   drop_ended()
@@ -48,8 +48,9 @@ local function note_use(key, at)
 end
 
 -- Adds what Redis lacks of a key. A revocation is never undone, whichever copy comes first.
-function operations.merge(id, body, pool, owner, kept_until, revoked_at, revoked_by, last_used_at)
-  local key = KEYS[3]
+-- KEYS: the two indexes, and then three for each key: its own, its pool's and its owner's.
+local function merge(position, id, body, pool, owner, kept_until, revoked_at, revoked_by, last_used_at)
+  local key = KEYS[3 * position]
   kept_until = math.min(tonumber(kept_until), tonumber(call("HGET", key, "kept_until")) or math.huge)
   if kept_until <= seconds then
     call("DEL", key)
@@ -63,12 +64,23 @@ function operations.merge(id, body, pool, owner, kept_until, revoked_at, revoked
   if last_used_at ~= "" then
     note_use(key, last_used_at)
   end
-  note_change(id, kept_until)
+  note_change(key, KEYS[3 * position + 1], KEYS[3 * position + 2], id, kept_until)
   return read(key)
 end
 
+function operations.merge(...)
+  return merge(1, ...)
+end
+
+function operations.merge_all(...)
+  local given, size = { ... }, #FIELDS + 1
+  for position = 1, #given / size do
+    merge(position, unpack(given, (position - 1) * size + 1, position * size))
+  end
+end
+
 function operations.add(most_in_pool, most_of_owner, ...)
-  return has_room(KEYS[4], most_in_pool) and has_room(KEYS[5], most_of_owner) and operations.merge(...)
+  return has_room(KEYS[4], most_in_pool) and has_room(KEYS[5], most_of_owner) and merge(1, ...)
 end
 
 -- KEYS: any number of keys.

@@ -95,21 +95,22 @@ class RedisKeys(KeyStore):
 
     async def _restore(self, loss: Loss) -> AsyncIterator[Command]:
         async for page in self._connection.backup.pages(_COPIES):
-            for copy in page:
-                yield merge_command(StoredKey(**copy.fields))
+            yield merge_command([StoredKey(**copy.fields) for copy in page])
 
 
-def merge_command(key: StoredKey) -> Command:
-    """Returns the command that adds to Redis what it lacks of a key. It is harmless to repeat."""
-    return Command(_SCRIPT, ("merge", *_arguments_of(key)), keys=_keys_of(key))
+def merge_command(keys: Sequence[StoredKey]) -> Command:
+    """Returns the command that adds to Redis what it lacks of these keys. It is harmless to repeat."""
+    arguments = [each for key in keys for each in _arguments_of(key)]
+    return Command(_SCRIPT, ("merge_all", *arguments), keys=_keys_of(*keys))
 
 
 def _name_of(key_id: str) -> str:
     return f"key:{key_id}"
 
 
-def _keys_of(key: StoredKey) -> list[str]:
-    return [_CHANGED, _ENDING, _name_of(key.id), f"keys-of:pool:{key.pool}", f"keys-of:{key.owner}"]
+def _keys_of(*keys: StoredKey) -> list[str]:
+    own = ((_name_of(key.id), f"keys-of:pool:{key.pool}", f"keys-of:{key.owner}") for key in keys)
+    return [_CHANGED, _ENDING, *(name for names in own for name in names)]
 
 
 def _arguments_of(key: StoredKey) -> list[Argument]:
