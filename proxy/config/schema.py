@@ -78,6 +78,8 @@ class Upstream(Section):
     auth: AnyAuth | None = None
     env: VariableName | None = None
     listen: AddressValue | None = None
+    public_url: BaseUrl | None = None
+    sign_in: Literal["relay", "direct"] = "relay"
     passthrough: list[PathPattern] = []
     barred: list[Kind] = []
     refuse_labels: list[Name] = []
@@ -194,6 +196,7 @@ class Agent(Section):
     mode: Mode | None = None
     trust_user: bool = False
     require_jwt: bool = False
+    client_ids: list[str] = []
     baggage: bool = False
     models: list[Pattern] = []
     tools: list[Pattern] = []

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from aiohttp import web
+from multidict import CIMultiDict
 
 from adapters.json_text import JsonObject
 from proxy.core.attempt import Attempt, ModelAttempt, StoredId, ToolAttempt
@@ -200,6 +201,13 @@ class Feature:
         A feature with `on_result` does unless it overrides this, because a streamed result would pass it by.
         """
         return Buffering.ALWAYS
+
+    def on_mcp_response(self, flow: Flow, status: int, headers: CIMultiDict[str]) -> None:
+        """Called with a proxied MCP server's response. An error has not been sent yet, and may be changed."""
+
+    def challenge(self, flow: Flow) -> str | None:
+        """Returns the WWW-Authenticate header for a 401 of Sidegate's own, or None for the usual one."""
+        return None
 
     async def on_result(self, flow: Flow, attempt: Attempt, result: ResultContent) -> None:
         """Called with a tool's result or an MCP message before it is masked, in reverse order of features."""

@@ -61,6 +61,8 @@ class Hooks:
             for each in features
             if type(each).buffering is not Feature.buffering or type(each).on_result is not Feature.on_result
         )
+        self.on_mcp_response = gather(Feature.on_mcp_response)
+        self.challenge = gather(Feature.challenge)
         self.on_result = gather(Feature.on_result, "refuse")[::-1]
         self.on_unread_result = gather(Feature.on_unread_result, "refuse")
         self.on_model_response = gather(Feature.on_model_response)

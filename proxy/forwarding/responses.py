@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from http import HTTPStatus
 
 from aiohttp import web
 
@@ -72,6 +73,9 @@ def _error_response(flow: Flow, error: ProxyError) -> web.Response:
     status, body = flow.ingress.error_body(flow, error)
     headers = {**error.headers(), **flow.ingress.error_headers(flow, error), "X-Sidegate-Request-Id": flow.id}
     headers |= flow.ingress.error_format(flow).error_head(error, flow.id)[1]
+    for challenge in flow.hooks.challenge if status == HTTPStatus.UNAUTHORIZED else ():
+        if value := challenge(flow):
+            headers["WWW-Authenticate"] = value
     return web.Response(
         status=status, headers=headers, body=json_text.dump_plain(body), content_type="application/json"
     )

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from aiohttp import web
+from multidict import CIMultiDict
 
 from adapters import json_text
 from adapters.connectors.contract import Result
@@ -12,6 +13,7 @@ from adapters.framing import sse
 from adapters.json_text import JsonObject
 from adapters.mcp import messages
 from adapters.mcp.messages import Message
+from proxy.config.sections.routing import Timeouts
 from proxy.core.attempt import Attempt, ToolAttempt
 from proxy.core.flow import Flow
 from proxy.core.ingress import ToolIngress
@@ -98,10 +100,10 @@ class McpProxyIngress(ToolIngress):
             return await execute_tool(flow, permit)
         start_attempt(flow, attempt := Attempt(permit, Progress(permit.request.is_repeatable, is_rpc=True)))
         await prepare_to_send(flow, attempt)
-        return await relay_message(flow, attempt, attempt.headers.copy(), attempt.server.settings.timeouts)
+        return await _relay(flow, attempt, attempt.headers.copy(), attempt.server.settings.timeouts)
 
     async def send(self, flow: Flow, attempt: ToolAttempt) -> web.StreamResponse:
-        return await relay_message(flow, attempt, tool_headers(flow, attempt), timeouts_of(attempt))
+        return await _relay(flow, attempt, tool_headers(flow, attempt), timeouts_of(attempt))
 
     async def render(self, flow: Flow, attempt: ToolAttempt, result: Result) -> web.Response:
         reply = await run_in_thread(
@@ -117,6 +119,15 @@ class McpProxyIngress(ToolIngress):
             return None
         has_replied = flow.attempt is not None and flow.attempt.has_replied
         return b"" if has_replied else sse.encode(json_text.dump(rpc_error_body(flow, error)[1]))
+
+
+async def _relay(
+    flow: Flow, attempt: Attempt, sent: CIMultiDict[str], timeouts: Timeouts
+) -> web.StreamResponse:
+    response = await relay_message(flow, attempt, sent, timeouts)
+    for on_mcp_response in flow.hooks.on_mcp_response:
+        on_mcp_response(flow, response.status, response.headers)
+    return response
 
 
 def _is_removed(server: Upstream, message: Message) -> bool:

@@ -89,6 +89,15 @@ def unconnected(module_sidecar, shared_upstream):
 
 
 @pytest.fixture(scope="module")
+def signed_out(module_sidecar, shared_upstream):
+    jwt = {"issuer": "https://login.example", "audience": "sidegate", "secret": "made-up-" * 4}
+    config = configuration(shared_upstream.url) | {"jwt": jwt}
+    config["agents"]["support"]["require_jwt"] = True
+    config["upstreams"]["files"]["auth"] = {"type": "bearer", "token": "made-up-files-token"}
+    return module_sidecar(config)
+
+
+@pytest.fixture(scope="module")
 def pinned(shared_upstream, module_sidecar, tmp_path_factory):
     """A sidecar apart, since its pin file accepts no MCP tool."""
     (file := tmp_path_factory.mktemp("pins") / "pins.json").write_text('{"version": 1, "upstreams": {}}')
@@ -293,6 +302,7 @@ EXEMPTIONS = [
         "A user's own token is only for tools. test_oauth_user.py has the runner's.",
     ),
     ("connections", ("ApprovalIngress", "ResumeIngress"), "Their earlier call needs a connection."),
+    ("sign_in", [name for name in INGRESSES if not name.startswith("Mcp")], "Only MCP's clients sign in."),
     *sockets.EXEMPTIONS,
 ]
 EXEMPT = {(ingress, feature) for feature, names, _ in EXEMPTIONS for ingress in names}
@@ -456,6 +466,10 @@ def connections(pair):
     assert pair.upstream.received == []
 
 
+def sign_in(pair):
+    assert "resource_metadata" in pair.ready()().headers["WWW-Authenticate"]
+
+
 def tracing(pair):
     assert pair.sidecar.record(pair.ready()())["trace_id"]
 
@@ -473,6 +487,7 @@ def shadow(pair):
 
 APART = {
     "pins": "pinned",
+    "sign_in": "signed_out",
     "connections": "unconnected",
     "shadow": "shadowed",
     "guardrails": "guarded",
@@ -500,6 +515,7 @@ CHECKS = {
         recording,
         tracing,
         shadow,
+        sign_in,
         pins,
         connections,
     )

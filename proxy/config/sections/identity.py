@@ -3,7 +3,7 @@
 from typing import Literal
 
 from proxy.config.section import Section
-from proxy.config.values import Duration, Kind, Secret, Url
+from proxy.config.values import Duration, Kind, Scopes, Secret, Url
 
 Level = Literal["read_only", "execution", "admin"]
 LEVELS: tuple[Level, ...] = ("read_only", "execution", "admin")
@@ -23,6 +23,12 @@ class Jwt(Section):
     user_claim: str = "sub"
     tenant_claim: str = "tenant"
     roles_claim: str = "roles"
+    scope: Scopes | None = None
+
+    @property
+    def offers_sign_in(self) -> bool:
+        """Whether an MCP client can sign its user in at the issuer, which it finds only by a URL."""
+        return self.issuer.startswith(("https://", "http://"))
 
 
 class Role(Section):

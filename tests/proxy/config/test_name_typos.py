@@ -37,7 +37,7 @@ tools:
 CHECKED_BY_THEIR_TYPE_OR_AGAINST_A_LIST = """
     Price.per_image
     Config.default_agent Config.upstreams Config.models Config.agents Config.tools Config.schemas
-    Config.totals Pins.exempt Config.public_url
+    Config.totals Pins.exempt Config.public_url Upstream.public_url
     State.namespace Policy.opa Jwt.jwks_url HeaderAuth.name HmacAuth.header HmacAuth.timestamp_header
     Upstream.url Upstream.env Upstream.barred Upstream.api_version Model.upstream Model.id Model.fallback
     Deployment.upstream Deployment.id CallerAuth.keys_from
@@ -69,6 +69,7 @@ PROTECT_NOTHING = """
     UserAuth.issuer UserAuth.authorization_url UserAuth.token_url UserAuth.revocation_url UserAuth.client_id
     UserAuth.scope UserAuth.resource UserAuth.authorization_parameters BrowserSignIn.client_id
     BrowserSignIn.scope
+    Jwt.scope Agent.client_ids
     BasicAuth.username Upstream.command Upstream.environment Upstream.wsdl FlowStep.model FlowStep.arguments
     FlowStep.branch FlowStep.cases FlowStep.confirm FlowStep.answer Run.instructions Run.constraints
     Publish.exchange Publish.routing_key Publish.stream Tool.description Tool.query Tool.headers Tool.body

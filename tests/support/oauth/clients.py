@@ -50,9 +50,11 @@ class SigningClient:
     @asynccontextmanager
     async def connected(self, url, mode="auto"):
         options = {"auth": self.auth, "headers": self._headers, "verify": self._verify, "timeout": 30}
-        async with httpx2.AsyncClient(**options) as http:
-            async with mcp.Client(streamable_http_client(url, http_client=http), mode=mode) as client:
-                yield client
+        async with (
+            httpx2.AsyncClient(**options) as http,
+            mcp.Client(streamable_http_client(url, http_client=http), mode=mode) as client,
+        ):
+            yield client
 
     def talk(self, url, conversation, mode="auto"):
         async def main():

@@ -25,6 +25,8 @@ const DEFAULTS = {
   refresh_tokens: "always",
   delay: 0,
   outage: null,
+  lacks: [],
+  opaque: false,
   tenants: {},
 };
 let settings = { ...DEFAULTS };
@@ -43,7 +45,7 @@ function resourceServer(resource) {
   return {
     audience: settings.fixed_audience ?? resource,
     scope: SCOPES.join(" "),
-    accessTokenFormat: "jwt",
+    accessTokenFormat: settings.opaque ? "opaque" : "jwt",
     jwt: { sign: { alg: header.alg } },
   };
 }
@@ -229,6 +231,14 @@ function record(ctx) {
   });
 }
 
+// Makes the server one without the features that `lacks` names by their members in its metadata.
+function withoutWhatItLacks(ctx) {
+  if (ctx.oidc?.route === "discovery") for (const member of settings.lacks) delete ctx.body[member];
+  if (settings.lacks.includes("authorization_response_iss_parameter_supported") && ctx.response.has("Location")) {
+    ctx.set("Location", ctx.response.get("Location").replace(/&iss=[^&]*/, ""));
+  }
+}
+
 provider.use(async (ctx, next) => {
   if (ctx.path.startsWith("/test/")) {
     ctx.body = { result: (await CONTROLS[ctx.path.slice("/test/".length)](await json(ctx.req))) ?? null };
@@ -238,6 +248,7 @@ provider.use(async (ctx, next) => {
     const isToken = ctx.path === "/token";
     if (isToken && settings.outage) [ctx.status, ctx.body] = [settings.outage, { error: "temporarily_unavailable" }];
     else await next();
+    withoutWhatItLacks(ctx);
     record(ctx);
     if (isToken && settings.delay) await sleep(settings.delay * 1000);
   }

@@ -55,6 +55,8 @@ class Provider:
         | subject_audiences | [AUDIENCE] | The audiences of the JWTs that may be exchanged |
         | refresh_tokens | "always" | Or "never", or "offline_access" to ask for that scope, as OIDC does |
         | delay | 0 | The seconds by which the token endpoint's answer is late, after the grant has run |
+        | lacks | [] | Members that its metadata omits. Without that of RFC 9207, it sends no `iss` either |
+        | opaque | False | Whether access tokens are opaque, which the services here reject |
         | outage | None | A status with which the token endpoint answers, without running the grant |
         | tenants | {} | Each user's `tenant`, which the scope `profile` shows at the userinfo endpoint |
         """

@@ -34,6 +34,7 @@ from proxy.features.connections.proofs import base_url, proof_for
 from proxy.features.connections.registration import Registration, client_metadata
 from proxy.forwarding.failures import log_internal_error
 from proxy.http import downstream
+from proxy.http.pages import redirect
 from proxy.storage.ids import new_id
 from proxy.storage.ttl_store import Item, TtlStore
 from proxy.upstream.auth.oauth import discovery
@@ -151,7 +152,7 @@ class BrowserRoutes:
                 url = await self._to_the_service(link, auth, browser, secret)
         except (DiscoveryError, OAuthError) as error:
             raise await self._failure(link, error) from None
-        return pages.redirect(url)
+        return redirect(url)
 
     def _current(self, link: Link | None) -> tuple[Link, UserAuth]:
         """Returns a link and its upstream's `auth`, unless the configuration has since left it behind."""
@@ -255,7 +256,7 @@ class BrowserRoutes:
             if step.consent:
                 return await self._finish(step, Consent.from_notes(step.consent), auth, grant)
             await self._require_same_user(step, grant)
-            return pages.redirect(await self._to_the_service(link, auth, browser, None))
+            return redirect(await self._to_the_service(link, auth, browser, None))
         except (DiscoveryError, OAuthError) as error:
             raise await self._failure(link, error) from None
 
@@ -295,7 +296,7 @@ class BrowserRoutes:
             return pages.connected(name, facts)
         code = await self._connections.hold(token)
         if url := self._config.connections.return_urls.get(agent):
-            return pages.redirect(str(URL(url).update_query(upstream=name, code=code)))
+            return redirect(str(URL(url).update_query(upstream=name, code=code)))
         return pages.confirmation(name, facts, code)
 
     async def _refusal(self, link: Link, code: str, status: int, text: str) -> PageError:

@@ -100,14 +100,19 @@ async def server_at(client: Client, issuer: str, configured: Iterable[str]) -> A
     )
 
 
-async def resource_metadata(client: Client, url: URL) -> tuple[JsonObject | None, dict[str, str]]:
-    """Returns an MCP server's metadata, unchecked, and the parameters of its challenge."""
+async def resource_metadata(
+    client: Client, url: URL, named_before: str | None = None
+) -> tuple[JsonObject | None, dict[str, str]]:
+    """Returns an MCP server's metadata, unchecked, and the parameters of its challenge.
+
+    `named_before` is the metadata's URL from an earlier challenge, for a server that lets a ping pass.
+    """
     refusal = await _request(client, "POST", url, _POSTING, _PING)
     challenge = bearer_parameters(", ".join(refusal.headers.getall("WWW-Authenticate", ())))
     paths = dict.fromkeys([_OF_RESOURCES + url.raw_path.rstrip("/"), _OF_RESOURCES])
     places = [url.with_path(each, encoded=True) for each in paths]
     with suppress(ValueError):  # A server behind a proxy may name its inner address, which is passed over.
-        if _same_origin(named := URL(challenge.get("resource_metadata", "")), url):
+        if _same_origin(named := URL(challenge.get("resource_metadata") or named_before or ""), url):
             places.insert(0, named.with_user(None))
     return await _first_document(client, places, "resource"), challenge
 
@@ -119,7 +124,7 @@ async def _protected_resource(client: Client, url: URL, auth: UserAuth) -> tuple
         return str(url.origin()), str(url), scopes_in(challenge.get("scope"))
     resource, issuers = metadata["resource"], _texts(metadata.get("authorization_servers"))
     # Else a server could have its users consent to a token for another server, and be sent that token.
-    if auth.resource is None and not _covers(resource, url):
+    if auth.resource is None and not covers(resource, url):
         raise DiscoveryError(
             f"Its metadata describes the resource {json_text.quote(resource)}, and not its own `url`. "
             "If that is the same server, set `auth.resource` to it."
@@ -130,7 +135,7 @@ async def _protected_resource(client: Client, url: URL, auth: UserAuth) -> tuple
     return auth.issuer or issuers[0], resource, scopes
 
 
-def _covers(resource: str, url: URL) -> bool:
+def covers(resource: str, url: URL) -> bool:
     """Returns whether the resource is this URL, or one above it on the same origin."""
     try:
         named = URL(resource)

@@ -1,0 +1,34 @@
+"""Writes and edits `WWW-Authenticate` headers (RFC 9110, section 11.6.1)."""
+
+import re
+
+_PARAMETER = re.compile(
+    r"""([\w!#$%&'*+.^`|~-]+)[ \t]*=[ \t]*("(?:[^"\\]|\\.)*"|[^\s,"]*)|"(?:[^"\\]|\\.)*"|\w+"""
+)
+"""A parameter, or else a whole string or word, so that no parameter is found inside one."""
+_METADATA = "resource_metadata"
+
+
+def bearer_challenge(**parameters: str) -> str:
+    """Returns a challenge with those of the parameters that have a value."""
+    return "Bearer " + ", ".join(f"{name}={_quoted(value)}" for name, value in parameters.items() if value)
+
+
+def metadata_url_in(header: str) -> str | None:
+    """Returns the URL of the protected-resource metadata that a challenge names, or None."""
+    for match in _PARAMETER.finditer(header):
+        if (match[1] or "").lower() == _METADATA:
+            return re.sub(r"\\(.)", r"\1", match[2].removeprefix('"').removesuffix('"'))
+    return None
+
+
+def with_metadata_url(header: str, url: str) -> str:
+    """Returns the header with this URL in place of any that it names. All else stays as it is."""
+    return _PARAMETER.sub(
+        lambda match: f"{_METADATA}={_quoted(url)}" if (match[1] or "").lower() == _METADATA else match[0],
+        header,
+    )
+
+
+def _quoted(value: str) -> str:
+    return '"' + re.sub(r'["\\]', r"\\\g<0>", value) + '"'
