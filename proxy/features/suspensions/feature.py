@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Self
 
 from adapters.json_text import JsonObject
@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 SYNC_EVERY = 0.5
 """The seconds between two looks at a store, and so the longest that another process's change goes unseen."""
 
+_errors = ErrorLog()
+
 
 class SuspensionFeature(Feature, EmergencyStop):
     """The emergency stop. It is dormant while nothing is suspended, so that no request pays for it."""
@@ -51,8 +53,9 @@ class SuspensionFeature(Feature, EmergencyStop):
         """Reads the suspensions before the first call. A sidecar whose Redis is down starts with its file."""
         if not self._is_first:
             return
-        await self.suspensions.sync(self.store.file)
-        with suppress(ProxyError):
+        if self.store.backup:
+            await self.suspensions.sync(self.store.backup)
+        with suppress(ProxyError) if self.context.config.state.redis else nullcontext():
             await self.suspensions.sync(self.store.shared)
             self.suspensions.is_complete = True
 
@@ -80,36 +83,39 @@ class SuspensionFeature(Feature, EmergencyStop):
         """Wakes the hooks and ends the requests in flight in one step, so that none passes between them."""
         self.context.host.refresh_hooks()
         if not self.is_dormant:
-            self.context.host.stop_flows(self.guard.error_for)
+            self.context.host.stop_flows(self._error_for)
+
+    def _error_for(self, flow: Flow) -> ProxyError | None:
+        with _errors.log_and_continue("Matching a call in flight"):  # One must not shield those after it.
+            return self.guard.error_for(flow)
+        return None
 
     # Between requests
 
     @classmethod
     async def run(cls, live: Live[Self]) -> None:
-        log_and_continue = ErrorLog().log_and_continue
-
         async def repeat(work: Callable[[Self], Awaitable[None]]) -> None:
             while True:
                 await asyncio.sleep(SYNC_EVERY)
-                with log_and_continue("Following suspensions"):
+                with _errors.log_and_continue("Following suspensions"):
                     await work(live.all[-1])
 
         # They are apart, so that a Redis that hangs does not keep one worker's suspension from the others.
-        await asyncio.gather(repeat(cls._follow_file), repeat(cls._follow_shared))
+        await asyncio.gather(repeat(cls._follow_own), repeat(cls._follow_shared))
 
-    async def _follow_file(self) -> None:
+    async def _follow_own(self) -> None:
         if not self.is_dormant:
             self.context.host.stop_flows(self._error_between_hooks)
-        await self.suspensions.sync(self.store.file)
+        if self.store.backup:
+            await self.suspensions.sync(self.store.backup)
 
     def _error_between_hooks(self, flow: Flow) -> ProxyError | None:
         """Returns the error of a request that no hook is about to see, as in a queue or a slow upload."""
-        return self.guard.error_for(flow) if flow.request is None or flow.permit else None
+        return self._error_for(flow) if flow.request is None or flow.permit else None
 
     async def _follow_shared(self) -> None:
         suspensions, shared = self.suspensions, self.store.shared
-        if shared is not self.store.file:
-            await suspensions.sync(shared)
+        await suspensions.sync(shared)
         if not suspensions.is_complete:
             suspensions.is_complete = True
             self.context.host.refresh_hooks()

@@ -44,11 +44,13 @@ class Guard:
 
     def error_for(self, flow: Flow) -> ProxyError | None:
         """Returns the error that ends a request in flight, or None if it may go on."""
-        request, tools = flow.request, [*_tools_called(flow), *filter(None, [flow.facts.held_tool])]
-        if flow.permit and isinstance(request, ModelRequest) and flow.decisions.offers:
-            hosted = (each for each in request.hosted_tools if each not in flow.decisions.hidden)
-            tools += map(self._catalog.named, hosted)
-        found = self._find(_names_in(flow), _models_in(flow), tools)
+        names, models, request = _names_in(flow), _models_in(flow), flow.request
+        found = self._find(names, models, [*_tools_called(flow), *filter(None, [flow.facts.held_tool])])
+        if not found and flow.permit and isinstance(request, ModelRequest) and flow.decisions.offers:
+            offered = [each for each in flow.decisions.offers if each not in flow.decisions.hidden]
+            if self._find(names, models, list(map(self._catalog.named, offered))):
+                hosted = set(offered).intersection(request.hosted_tools)  # The provider runs these itself.
+                found = self._find(names, models, list(map(self._catalog.named, hosted)))
         return found and self._error_of(found)
 
     def check_request(self, flow: Flow, request: Request) -> None:

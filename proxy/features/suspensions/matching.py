@@ -35,9 +35,9 @@ def caller_names(caller: Caller, *, user: str = "", sessions: Iterable[str | Non
     context, key = caller.context, caller.context.issued_key
     by_kind: dict[str, Iterable[str | None]] = {
         "session": (context.session, *sessions),
-        "user": (caller.user.id, context.user, user),
+        "user": (caller.user.id, context.user, key.user if key else None, user),
         "agent": (caller.agent, *(key.chain if key else ())),
-        "tenant": (caller.user.tenant or context.tenant,),
+        "tenant": (caller.user.tenant or (key.tenant if key else None) or context.tenant,),
     }
     return {_named(kind, name) for kind, names in by_kind.items() for name in names if name}
 

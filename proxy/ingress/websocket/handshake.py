@@ -79,7 +79,8 @@ class SocketIngress(Ingress):
     def error_body(self, flow: Flow, error: ProxyError) -> tuple[int, JsonObject]:
         is_a_stranger = error.status == 401 and not error.reasons
         has_no_model = any(each["code"] == "MODEL_NOT_GRANTED" for each in error.reasons)
-        if _format_of(flow).also_over_http and not (is_a_stranger or has_no_model):
+        is_suspended = error.code == "SUSPENDED" and not error.is_about_the_target
+        if _format_of(flow).also_over_http and not (is_a_stranger or has_no_model or is_suspended):
             # The client falls back to HTTP, where its model may be routed elsewhere, or refused by name.
             error.status, error.retryable = 426, False
         return super().error_body(flow, error)

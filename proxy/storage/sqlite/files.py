@@ -16,7 +16,7 @@ def require_whole(files: Mapping[Path, str]) -> None:
         damage.require_whole(path, table, is_open_here=path in in_use)
 
 
-def _is_writable(folder: Path) -> bool:
+def is_writable(folder: Path) -> bool:
     """Whether files can be made in the folder, which may itself have yet to be made."""
     nearest = next(each for each in (folder, *folder.absolute().parents) if os.access(each, os.F_OK))
     return nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)
@@ -41,5 +41,5 @@ class FileMonitor:
         unusable = [each.path.name for each in databases if not await each.is_usable(files[each.path])]
         self.fault = f"The state file {min(unusable)} cannot be used." if unusable else None
         # Files are made when first needed. By then a rollout would have replaced every working sidecar.
-        if not self.fault and not config.state.redis and not _is_writable(config.state.dir):
+        if not self.fault and not config.state.redis and not is_writable(config.state.dir):
             self.fault = "The folder `state.dir` cannot be written."

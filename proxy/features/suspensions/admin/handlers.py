@@ -39,7 +39,8 @@ async def suspend(process: Process, access: Access, request: web.BaseRequest) ->
     names = NameCheck(generation, is_forced=_is_forced(body))
     target = names.checked(_target_in(body, access))
     expires_at = key_terms.expiry_in(body, now)
-    new = Suspension(new_id("sus"), target, _reason_in(body), access.operator.name, now, expires_at)
+    reason = generation.audit.scrubber.without_secrets(_reason_in(body).encode()).decode()
+    new = Suspension(new_id("sus"), target, reason, access.operator.name, now, expires_at)
     _require_room(suspensions.in_force(), target, access)
     api.require_audit(generation)
     flows = generation.context.host.tasks.values()
@@ -97,7 +98,7 @@ async def _sync(feature: SuspensionFeature) -> bool:
             return False
         return True
 
-    replicas = dict.fromkeys([feature.store.shared, feature.store.file])
+    replicas = filter(None, (feature.store.shared, feature.store.backup))
     return (await asyncio.gather(*map(has_synced, replicas)))[0]
 
 

@@ -44,6 +44,7 @@ class Replica(ABC):
 class SuspensionStore(Store):
     """The replicas that one sidecar keeps in step."""
 
-    file: Replica
     shared: Replica
     """The replica that every sidecar and worker reads: Redis, or else the file."""
+    backup: Replica | None = None
+    """The file, if the shared replica is Redis."""

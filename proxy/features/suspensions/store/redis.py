@@ -12,6 +12,7 @@ from proxy.storage.losses import Loss
 from proxy.storage.redis.backend import RedisStorage
 from proxy.storage.redis.connection import RedisConnection
 from proxy.storage.redis.scripts import Command, Script, lua_of
+from proxy.storage.sqlite.files import is_writable
 
 _SCRIPT = Script(lua_of(__file__))
 _KEYS = ("suspensions", "suspensions-ended", "suspensions-stamp")
@@ -20,6 +21,8 @@ _KEYS = ("suspensions", "suspensions-ended", "suspensions-stamp")
 class RedisSuspensions(SqliteSuspensions):
     def __init__(self, storage: RedisStorage) -> None:
         super().__init__(storage)
+        if is_writable(storage.config.state.dir):  # A sidecar with Redis may run on a read-only disk.
+            self.backup = self.shared
         self.shared = _RedisReplica(storage.connection)
 
 

@@ -25,7 +25,7 @@ class SqliteSuspensions(SqliteStore, SuspensionStore):
     def __init__(self, storage: Storage) -> None:
         path = storage.config.state.dir / "suspensions.db"
         self.database = Database(path, _SCHEMA, FORMAT_VERSION, "its suspensions", is_durable=True)
-        self.file = self.shared = _FileReplica(self.database)
+        self.shared = _FileReplica(self.database)
 
 
 class _FileReplica(Replica):

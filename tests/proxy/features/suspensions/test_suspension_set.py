@@ -39,7 +39,7 @@ def holding(*suspensions, now=10.0):
 
 
 async def test_nothing_is_stored_until_something_is_suspended(opened, tmp_path):
-    await holding().sync((await opened()).get(SuspensionStore).file)
+    await holding().sync((await opened()).get(SuspensionStore).shared)
     assert list(tmp_path.iterdir()) == []
 
 
