@@ -97,8 +97,8 @@ class Guard:
             if tool and name not in decisions.hidden and (found := self._find(names, models, [tool])):
                 if name in request.summary.pinned_tools:
                     raise self._error_of(found)
-                denial = Decision(False, self._error_of(found).reasons)
-                decisions.hidden = {**decisions.hidden, name: Evaluation(offer.action, denial)}
+                denied = {name: Evaluation(offer.action, Decision(False, self._error_of(found).reasons))}
+                decisions.offers, decisions.hidden = {**decisions.offers, **denied}, {**decisions.hidden, **denied}
 
     def _error_of(self, suspension: Suspension) -> ProxyError:
         """Returns the refusal. It names no user or session, which the caller knows and a record masks."""
