@@ -32,23 +32,30 @@ def configuration(url):
     config = endpoints.tools_configuration(
         url,
         tools,
-        upstreams={"crm": {"passthrough": ["/raw"]}},
+        upstreams={
+            "crm": {"passthrough": ["/raw"]},
+            "paced": {"kind": "http", "url": url, "pace": {"requests": "1/50s", "wait": "1m"}},
+        },
         models={
             "gpt": {"upstream": "openai", "id": "gpt-1", "price": PRICE},
+            "claude": {"price": {"input": 1, "output": 1}},
             "twin": {"upstream": "openai", "id": "gpt-1"},
             "gpt-safe": {"upstream": "openai", "id": "safe-1", "fallback": ["gpt"]},
         },
         routes=[{"when": {"model": "fast"}, "model": "gpt"}],
         agents={
-            "support": grants,
+            "support": grants | {"delegates_to": ["research"]},
+            "research": grants,
             "watched": grants | {"key": "sg-watched", "mode": "observe"},
             "narrow": grants | {"key": "sg-narrow", "bulkhead": {"concurrent": 1, "queue": 1, "wait": "1m"}},
             **runs.agent("desk"),
         },
         roles={"default": {"level": "execution"}, "root": {"level": "admin"}},
         approvals={"wait": "1m"},
+        budgets=[{"only": {"tenant": "thrifty"}, "monthly": 1, "downgrade": {"at": 0.001, "to": "claude"}}],
     )
     config["tools"]["crm.refund"]["aliases"] = ["give_back"]
+    config["tools"]["crm.paced"] = {"upstream": "paced", "request": "POST /paced"}
     config["tools"]["mail"] = {"requires_confirmation": True}
     return merged(routed_configuration(url), config)
 
@@ -152,6 +159,17 @@ def test_a_tenants_admin_reaches_only_that_tenant(sidecar, upstream):
     assert [lift(sidecar, name, each).status for each in (other, own)] == [403, 200]
 
 
+@pytest.mark.parametrize("kind", ["agent", "session"])
+def test_an_agent_or_a_session_takes_along_what_it_delegated(sidecar, upstream, user, kind):
+    key = sidecar.post("/agent/v1/delegate", {"agent": "research"}, named(user, session=user)).json["key"]
+    upstream.responds(Exchange.hang)
+    waiting = sidecar.open("POST", CHAT, prompt(), {"X-Sidegate-Key": key})
+    eventually(lambda: upstream.received)
+    with suspended(sidecar, **{kind: "support" if kind == "agent" else user}):
+        assert waiting.getresponse().headers["X-Sidegate-Error"] == "SUSPENDED"
+        assert sidecar.post(CHAT, prompt(), {"X-Sidegate-Key": key}).code == "SUSPENDED"
+
+
 # Tools and models
 
 
@@ -165,7 +183,7 @@ def test_a_tool_is_refused_at_every_endpoint_and_from_the_cache(sidecar, upstrea
     # An MCP client gets a result that its model can read.
     assert (ending.code, ending.response.status) == (
         "SUSPENDED",
-        403 if endpoint.path in "/crm /tools" else 200,
+        403 if endpoint.path in ("/crm", "/tools") else 200,
     )
 
 
@@ -196,6 +214,15 @@ def test_a_fallback_serves_in_place_of_a_suspended_model(sidecar, upstream):
         response = sidecar.post(CHAT, prompt(model="gpt-safe"))
     assert (response.status, upstream.only.json["model"]) == (200, "gpt-1")
     assert "is suspended" in sidecar.record(response)["route"]["attempts"][0]["why"]
+
+
+def test_a_budget_does_not_downgrade_to_a_suspended_model(sidecar, upstream):
+    def served():
+        return sidecar.post(CHAT, prompt(model="gpt"), named("ann", tenant="thrifty")).headers["X-Sidegate-Model"]
+
+    eventually(lambda: served() == "claude")
+    with suspended(sidecar, model="claude"):
+        assert served() == "gpt"
 
 
 def test_a_batch_neither_runs_a_suspended_model_nor_delivers_a_suspended_call(sidecar, upstream, user):
@@ -269,6 +296,15 @@ def test_a_write_that_was_sent_ends_as_unknown(sidecar, upstream, endpoint, user
     assert len(executions(upstream)) == 1
 
 
+def test_a_write_that_waits_for_its_pace_is_not_sent(sidecar, upstream, user):
+    assert sidecar.post("/tools/crm.paced", {}).status == 200
+    waiting = in_background(lambda: sidecar.post("/tools/crm.paced", {}, named(user) | {"Idempotency-Key": "a"}))
+    eventually(lambda: sidecar.metric("sidegate_calls_in_flight"))
+    with suspended(sidecar, user=user):
+        assert waiting.result(TIMEOUT).code == "SUSPENDED"
+    assert (ending_of(sidecar, user)["outcome"], len(upstream.received)) == ("refused", 1)
+
+
 def test_a_download_is_cut_off_and_so_are_an_upload_and_a_queued_call(sidecar, upstream, user):
     @upstream.responds
     def begin(exchange):
@@ -289,13 +325,13 @@ def test_a_download_is_cut_off_and_so_are_an_upload_and_a_queued_call(sidecar, u
 
 
 @pytest.mark.parametrize(
-    ("path", "first", "awaited"),
+    ("path", "first"),
     [
-        ("/openai/realtime?model=small", {"type": "response.create"}, "session.created"),
-        ("/openai/responses", {"type": "response.create", "model": "small", "input": "Hi"}, None),
+        ("/openai/realtime?model=small", {"type": "response.create"}),
+        ("/openai/responses", {"type": "response.create", "model": "small", "input": "Hi"}),
     ],
 )
-def test_a_websocket_gets_an_error_and_is_closed(sidecar, upstream, path, first, awaited):
+def test_a_websocket_gets_an_error_and_is_closed(sidecar, upstream, path, first):
     caller = User(sidecar, upstream)
     upstream.responds(lambda response: None)
     with caller.connect(path) as socket:
@@ -341,6 +377,20 @@ def test_a_call_that_is_approved_during_a_suspension_is_never_sent(sidecar, upst
         decided = decide(sidecar, approval["id"]).json
     assert (decided["state"], "is suspended" in decided["reason"]) == ("rejected", True)
     assert (sidecar.post(path, {}, named(user)).status, upstream.received) == (403, [])
+
+
+def test_an_approved_call_that_is_under_way_without_its_caller_ends_as_unknown(sidecar, upstream, user):
+    upstream.responds(Exchange.hang)
+    left = sidecar.open("POST", "/tools/crm.pay", {}, named(user))
+    approval = pending(sidecar, user)["id"]
+    left.close()
+    ending_of(sidecar, user)
+    decide(sidecar, approval)
+    eventually(lambda: upstream.received)
+    with suspended(sidecar, user=user):
+        assert upstream.only.closed_by_sidecar.wait(TIMEOUT)
+        assert sidecar.post("/tools/crm.pay", {}, named(user)).code == "OUTCOME_UNKNOWN"
+    eventually(lambda: endpoints.admin(sidecar, "GET", f"/api/approvals/{approval}").json["state"] == "unknown")
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,7 @@ const READS = [
 ];
 
 export function changes({ signal }) {
-  const [area, parameters] = [h("div"), { event: "revision,registry,breaker,tool_definition" }];
+  const [area, parameters] = [h("div"), { event: "revision,registry,breaker,tool_definition,suspension" }];
   load(area, signal, async () => {
     const first = await get("audit/events", parameters, signal);
     if (!first.events.length)
@@ -86,15 +86,22 @@ export function accessLog({ signal }) {
   ];
 }
 
+function titleOf(record) {
+  if (record.event === "revision") return CAUSES[record.cause] ?? record.cause;
+  if (record.event === "suspension") {
+    const kinds = ["session", "user", "tool", "model", "agent", "tenant"].filter((each) => record[each]);
+    const target = kinds.flatMap((each, index) => [`${index ? ", " : ""}${each} `, code(record[each])]);
+    return ["The suspension of ", ...target, record.step === "expired" ? " expired" : ` was ${record.step}`];
+  }
+  return [record.event === "breaker" ? "The breaker " : "The tool ", code(record.name), ` was ${record.step}`];
+}
+
 function changeOf(record) {
   const isRevision = record.event === "revision";
-  const title = isRevision
-    ? (CAUSES[record.cause] ?? record.cause)
-    : [record.event === "breaker" ? "The breaker " : "The tool ", code(record.name), ` was ${record.step}`];
   const head = h(
     "header",
     { class: "card-head" },
-    h("h2", {}, title),
+    h("h2", {}, titleOf(record)),
     record.mode === "observe" && badge("observing", "observe"),
     h("span", { class: "aside" }, when(record.time)),
   );
@@ -102,6 +109,7 @@ function changeOf(record) {
     ["Configuration", record.config_revision && code(record.config_revision)],
     ["Policy", record.policy_revision && code(record.policy_revision)],
     ["By", record.by],
+    ["Reason", record.reason],
     ["Approved by", record.approved_by],
     ["Sidecar's chain", code(record.chain)],
   ];

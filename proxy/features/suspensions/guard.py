@@ -55,7 +55,7 @@ class Guard:
 
     def check_request(self, flow: Flow, request: Request) -> None:
         """Refuses a request as soon as it has been read, unless it may be the repeat of a write."""
-        if not (isinstance(request, ToolRequest) and request.key):
+        if not _may_be_a_repeat(request):
             self.check(flow, _tools_called(flow))
 
     async def check_resolved(self, flow: Flow, request: Request) -> None:
@@ -68,7 +68,7 @@ class Guard:
         if found is None:
             return
         error = self._error_of(found)
-        if isinstance(request, ToolRequest) and request.key and await _was_sent_before(flow, request):
+        if _may_be_a_repeat(request) and await _was_sent_before(flow):
             message = f"{error.message} This call was sent before that, so the action may have happened."
             error, details = ProxyError("OUTCOME_UNKNOWN", message, reasons=error.reasons), error.details
             error.details = details
@@ -159,8 +159,14 @@ def _other_models(flow: Flow, request: ModelRequest) -> list[Model]:
     return [Model(each, each, request.upstream.name) for each in names[is_a_candidate:]]
 
 
-async def _was_sent_before(flow: Flow, request: ToolRequest) -> bool:
-    if request.tool.has_effects and request.runs_the_tool:
-        with suppress(ProxyError):  # The plain refusal says nothing about an earlier request.
-            return await flow.plan.approvals.is_repeat(flow)
+def _may_be_a_repeat(request: Request) -> bool:
+    """Returns whether the request is a write that the ledger may know, by its key or by its approval."""
+    if not (isinstance(request, ToolRequest) and request.tool.has_effects and request.runs_the_tool):
+        return False
+    return bool(request.key or request.tool.settings.requires_confirmation)
+
+
+async def _was_sent_before(flow: Flow) -> bool:
+    with suppress(ProxyError):  # The plain refusal says nothing about an earlier request.
+        return await flow.plan.approvals.is_repeat(flow)
     return False
