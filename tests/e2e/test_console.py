@@ -14,6 +14,7 @@ from tests.support.console import TOKEN, hold, stated
 from tests.support.endpoints import ADMIN, admin, bearer, decide
 from tests.support.programs import eventually
 from tests.support.sidecar import CHAT, prompt
+from tests.support.suspensions import suspend
 
 MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script><b>bold</b>'
 EVERY_PAGE = ["Overview", "Approvals", "Audit", "Report", "Explain", "Tools", "Breakers", "Changes", "Access"]
@@ -267,7 +268,9 @@ def test_sessions_and_changes_are_approved_too_and_every_page_fits_empty_or_full
         expect(card).to_contain_text(words)
         card.get_by_role("button", name="Approve").click()
         expect(card).to_contain_text("Approved by admin.token")
+    assert suspend(sidecar, user="bo", tenant="acme", reason=MARKUP).status == 201
     look_at_every_page()
+    assert "The suspension of user bo, tenant acme was set" in shown["Changes"]
     assert "would refuse" in shown["Audit"]
     assert "crm.look" in shown["Report"]
     assert MARKUP in shown["Tools"]

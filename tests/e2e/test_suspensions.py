@@ -52,7 +52,7 @@ def configuration(url):
         },
         roles={"default": {"level": "execution"}, "root": {"level": "admin"}},
         approvals={"wait": "1m"},
-        budgets=[{"only": {"tenant": "thrifty"}, "monthly": 1, "downgrade": {"at": 0.001, "to": "claude"}}],
+        budgets=[{"only": {"tenant": "thrifty"}, "per": ["tenant"], "monthly": 1, "downgrade": {"at": 0.001, "to": "claude"}}],
     )
     config["tools"]["crm.refund"]["aliases"] = ["give_back"]
     config["tools"]["crm.paced"] = {"upstream": "paced", "request": "POST /paced"}

@@ -105,13 +105,9 @@ class SuspensionFeature(Feature, EmergencyStop):
 
     async def _follow_own(self) -> None:
         if not self.is_dormant:
-            self.context.host.stop_flows(self._error_between_hooks)
+            self.context.host.stop_flows(self.guard.error_for_caller)
         if self.store.backup:
             await self.suspensions.sync(self.store.backup)
-
-    def _error_between_hooks(self, flow: Flow) -> ProxyError | None:
-        """Returns the error of a request that no hook is about to see, as in a queue or a slow upload."""
-        return self._error_for(flow) if flow.request is None or flow.permit else None
 
     async def _follow_shared(self) -> None:
         suspensions, shared = self.suspensions, self.store.shared

@@ -53,6 +53,11 @@ class Guard:
                 found = self._find(names, models, list(map(self._catalog.named, hosted)))
         return found and self._error_of(found)
 
+    def error_for_caller(self, flow: Flow) -> ProxyError | None:
+        """Returns the error of a suspended caller's request that no hook is about to see, as in a queue."""
+        found = self._find(_names_in(flow)) if flow.request is None or flow.permit else None
+        return found and self._error_of(found)
+
     def check_request(self, flow: Flow, request: Request) -> None:
         """Refuses a request as soon as it has been read, unless it may be the repeat of a write."""
         if not _may_be_a_repeat(request):
@@ -60,9 +65,11 @@ class Guard:
 
     async def check_resolved(self, flow: Flow, request: Request) -> None:
         if isinstance(request, ModelRequest) and _runs_a_model(request):
-            first = _model_of(request.routing.candidates[0])
+            names, others = _names_in(flow), _other_models(flow, request)
             pinned = list(map(self._catalog.named, request.summary.pinned_tools))
-            found = self._find(_names_in(flow), [first, *_other_models(flow, request)], pinned)
+            # A budget may have put a suspended model first, which `on_reserve` then passes over.
+            each = [self._find(names, [_model_of(c), *others], pinned) for c in request.routing.candidates]
+            found = each[0] if all(each) else None
         else:
             found = self._find(_names_in(flow), _models_in(flow), _tools_called(flow))
         if found is None:

@@ -48,15 +48,16 @@ class SuspensionSet:
         if replica.synced_at == (stamp, self.version):
             return
         self.merge(stored := await replica.read())
-        version = self.version
         lacking = Contents(
             {name: each for name, each in self.active.items() if name not in stored.active},
             {name: at for name, at in self._ended.items() if name not in stored.ended},
         )
         forgotten = stored.ended.keys() - self._ended.keys()
         if any(lacking) or forgotten:
+            replica.synced_at = None  # If it lost this write, it would show the same stamp again.
             await replica.write(lacking, forgotten)
-        replica.synced_at = stamp, version
+        else:
+            replica.synced_at = stamp, self.version
 
     async def end(self, suspension: Suspension, shared: Replica) -> bool:
         """Ends a suspension, and returns True to the one process that did.

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from proxy.features.suspensions import suspension_set
-from proxy.features.suspensions.store.base import Contents, SuspensionStore
+from proxy.features.suspensions.store.base import Contents, Replica, SuspensionStore
 from proxy.features.suspensions.suspension import Suspension, Target
 from proxy.features.suspensions.suspension_set import SuspensionSet
 from tests.support.redis_servers import Redis
@@ -58,6 +58,25 @@ async def test_one_process_ends_a_suspension_and_a_stale_one_cannot_bring_it_bac
     for each in (stale, fresh):
         await each.sync(shared)
         assert each.in_force() == [TWO]
+
+
+async def test_a_write_that_is_lost_at_once_is_made_again():
+    class Forgetful(Replica):
+        writes = 0
+
+        async def stamp(self):
+            return None
+
+        async def read(self):
+            return Contents()
+
+        async def write(self, added, forgotten=()):
+            self.writes += ONE.id in added.active
+
+    replica, known = Forgetful(), holding(ONE)
+    for _ in range(2):
+        await known.sync(replica)
+    assert replica.writes == 2
 
 
 async def test_only_the_latest_endings_are_kept(shared, monkeypatch):
