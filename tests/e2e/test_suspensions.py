@@ -52,7 +52,14 @@ def configuration(url):
         },
         roles={"default": {"level": "execution"}, "root": {"level": "admin"}},
         approvals={"wait": "1m"},
-        budgets=[{"only": {"tenant": "thrifty"}, "per": ["tenant"], "monthly": 1, "downgrade": {"at": 0.001, "to": "claude"}}],
+        budgets=[
+            {
+                "only": {"tenant": "thrifty"},
+                "per": ["tenant"],
+                "monthly": 1,
+                "downgrade": {"at": 0.001, "to": "claude"},
+            }
+        ],
     )
     config["tools"]["crm.refund"]["aliases"] = ["give_back"]
     config["tools"]["crm.paced"] = {"upstream": "paced", "request": "POST /paced"}
@@ -218,7 +225,9 @@ def test_a_fallback_serves_in_place_of_a_suspended_model(sidecar, upstream):
 
 def test_a_budget_does_not_downgrade_to_a_suspended_model(sidecar, upstream):
     def served():
-        return sidecar.post(CHAT, prompt(model="gpt"), named("ann", tenant="thrifty")).headers["X-Sidegate-Model"]
+        return sidecar.post(CHAT, prompt(model="gpt"), named("ann", tenant="thrifty")).headers[
+            "X-Sidegate-Model"
+        ]
 
     eventually(lambda: served() == "claude")
     with suspended(sidecar, model="claude"):
@@ -298,7 +307,9 @@ def test_a_write_that_was_sent_ends_as_unknown(sidecar, upstream, endpoint, user
 
 def test_a_write_that_waits_for_its_pace_is_not_sent(sidecar, upstream, user):
     assert sidecar.post("/tools/crm.paced", {}).status == 200
-    waiting = in_background(lambda: sidecar.post("/tools/crm.paced", {}, named(user) | {"Idempotency-Key": "a"}))
+    waiting = in_background(
+        lambda: sidecar.post("/tools/crm.paced", {}, named(user) | {"Idempotency-Key": "a"})
+    )
     eventually(lambda: sidecar.metric("sidegate_calls_in_flight"))
     with suspended(sidecar, user=user):
         assert waiting.result(TIMEOUT).code == "SUSPENDED"
@@ -325,13 +336,17 @@ def test_a_download_is_cut_off_and_so_are_an_upload_and_a_queued_call(sidecar, u
 
 
 @pytest.mark.parametrize(
-    ("path", "first"),
+    ("path", "wire", "first"),
     [
-        ("/openai/realtime?model=small", {"type": "response.create"}),
-        ("/openai/responses", {"type": "response.create", "model": "small", "input": "Hi"}),
+        ("/openai/realtime?model=small", "openai.realtime", {"type": "response.create"}),
+        (
+            "/openai/responses",
+            "openai.responses",
+            {"type": "response.create", "model": "small", "input": "Hi"},
+        ),
     ],
 )
-def test_a_websocket_gets_an_error_and_is_closed(sidecar, upstream, path, first):
+def test_a_websocket_gets_an_error_and_is_closed(sidecar, upstream, path, wire, first):
     caller = User(sidecar, upstream)
     upstream.responds(lambda response: None)
     with caller.connect(path) as socket:
@@ -342,6 +357,8 @@ def test_a_websocket_gets_an_error_and_is_closed(sidecar, upstream, path, first)
             code, reason = closing_of(socket)
     assert (code, reason.partition(":")[0]) == (1008, "SUSPENDED")
     assert eventually(lambda: caller.session.socket.close_code) == 1000
+    (response,) = caller.records(wire, 1)
+    assert (response["code"], response["usage"]["estimated"]) == ("SUSPENDED", True)
 
 
 def test_a_live_session_ends_with_the_model_that_its_setup_named(sidecar, upstream):
@@ -390,7 +407,9 @@ def test_an_approved_call_that_is_under_way_without_its_caller_ends_as_unknown(s
     with suspended(sidecar, user=user):
         assert upstream.only.closed_by_sidecar.wait(TIMEOUT)
         assert sidecar.post("/tools/crm.pay", {}, named(user)).code == "OUTCOME_UNKNOWN"
-    eventually(lambda: endpoints.admin(sidecar, "GET", f"/api/approvals/{approval}").json["state"] == "unknown")
+    eventually(
+        lambda: endpoints.admin(sidecar, "GET", f"/api/approvals/{approval}").json["state"] == "unknown"
+    )
 
 
 @pytest.mark.parametrize(

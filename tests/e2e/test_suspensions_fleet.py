@@ -2,7 +2,7 @@
 
 from tests.support.programs import eventually
 from tests.support.redis_servers import Redis
-from tests.support.sidecar import CHAT, FREE_PORTS, Sidecar, base_configuration, merged, prompt
+from tests.support.sidecar import CHAT, Sidecar, base_configuration, merged, prompt
 from tests.support.suspensions import lift, listed, suspend
 from tests.support.upstream import Exchange
 
@@ -15,9 +15,8 @@ def code_for(sidecar, user):
     return sidecar.post(CHAT, prompt(), {"X-Sidegate-User": user}).code
 
 
-def steps_of(name, *sidecars):
-    records = (each for sidecar in sidecars for each in sidecar.records(name))
-    return sorted(each["step"] for each in records if each["event"] == "suspension")
+def steps_of(name, sidecar):
+    return sorted(each["step"] for each in sidecar.records(name) if each["event"] == "suspension")
 
 
 def test_a_suspension_survives_a_kill_a_move_to_redis_its_outage_and_its_loss(start, upstream, tmp_path):
@@ -50,15 +49,14 @@ def test_a_suspension_survives_a_kill_a_move_to_redis_its_outage_and_its_loss(st
             second.finish()
 
 
-def test_every_worker_ends_its_calls_and_one_records_the_expiry(start, upstream):
-    sidecar = start(configuration(upstream.url), flags=(*FREE_PORTS, "--workers", "2"))
-    brief = suspend(sidecar, user="bo", expires_in="100ms").json["id"]
+def test_each_process_on_a_folder_ends_its_calls_and_one_records_the_expiry(start, upstream):
+    first, second = (start(configuration(upstream.url)) for _ in range(2))
+    brief = suspend(first, user="bo", expires_in="600ms").json["id"]
     upstream.responds(Exchange.hang)
-    waiting = [sidecar.open("POST", CHAT, prompt()) for _ in range(12)]
-    eventually(lambda: len(upstream.received) == len(waiting))
-    name = suspend(sidecar, agent="support").json["id"]
-    assert {each.getresponse().headers["X-Sidegate-Error"] for each in waiting} == {"SUSPENDED"}
-    eventually(lambda: len(steps_of(brief, sidecar)) > 1)
-    assert listed(sidecar) == [name]
-    sidecar.finish()
-    assert steps_of(brief, sidecar) == ["expired", "set"]
+    waiting = second.open("POST", CHAT, prompt())
+    eventually(lambda: upstream.received)
+    name = suspend(first, agent="support").json["id"]
+    assert waiting.getresponse().headers["X-Sidegate-Error"] == "SUSPENDED"
+    eventually(lambda: len(steps_of(brief, first)) > 1)
+    assert listed(first) == listed(second) == [name]
+    assert steps_of(brief, first) == ["expired", "set"]

@@ -105,7 +105,10 @@ class Guard:
                 if name in request.summary.pinned_tools:
                     raise self._error_of(found)
                 denied = {name: Evaluation(offer.action, Decision(False, self._error_of(found).reasons))}
-                decisions.offers, decisions.hidden = {**decisions.offers, **denied}, {**decisions.hidden, **denied}
+                decisions.offers, decisions.hidden = (
+                    {**decisions.offers, **denied},
+                    {**decisions.hidden, **denied},
+                )
 
     def _error_of(self, suspension: Suspension) -> ProxyError:
         """Returns the refusal. It names no user or session, which the caller knows and a record masks."""

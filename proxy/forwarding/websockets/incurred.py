@@ -11,7 +11,7 @@ from adapters.formats.base import WireFormat
 from adapters.formats.contract import Usage
 from adapters.formats.sockets import messages_in
 from proxy.core.attempt import ModelAttempt
-from proxy.core.flow import Flow
+from proxy.core.flow import STOP_WITHIN, Flow
 from proxy.core.inbound import Inbound
 from proxy.core.metering import Metering
 from proxy.core.outcome import Progress
@@ -26,10 +26,10 @@ WAIT_FOR_USAGE = 1.5
 """The seconds that a provider has to report the usage of a response which was stopped."""
 
 
-async def reported_usage(exchange: SocketExchange, wire: WireFormat) -> Usage | None:
+async def reported_usage(flow: Flow, exchange: SocketExchange, wire: WireFormat) -> Usage | None:
     """Reads the rest of a response that nobody gets, and returns its usage if that comes in time."""
     with suppress(TimeoutError, Unreadable, UpstreamError):
-        async with asyncio.timeout(WAIT_FOR_USAGE):
+        async with asyncio.timeout(STOP_WITHIN / 2 if flow.stopped_by else WAIT_FOR_USAGE):
             while events := await exchange.read():
                 for message in messages_in(events):
                     event = json_text.parse_object(message, allow_non_finite=True)

@@ -154,7 +154,7 @@ class ConversationSession(Session):
         """Charges for a turn that the provider started, and that was refused before it had a permit."""
         if (ingress := self._uncharged.get(turn)) and not ingress.is_charged:
             await ingress.stop()
-            usage = await incurred.reported_usage(ingress.exchange, turn.format)
+            usage = await incurred.reported_usage(self.flow, ingress.exchange, turn.format)
             ingress.is_charged = True
             await self._charge(usage)
         self._uncharged.pop(turn, None)

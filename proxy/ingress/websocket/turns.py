@@ -203,7 +203,7 @@ class TurnIngress(ModelIngress):
                 return  # The session charges for it as it ends.
             await after_disconnect(flow, raised)
         if wire.purpose != "count" and (attempt.usage is None or attempt.usage.estimated):
-            attempt.usage = await incurred.reported_usage(self.exchange, wire) or attempt.usage
+            attempt.usage = await incurred.reported_usage(flow, self.exchange, wire) or attempt.usage
         if not self.is_charged:
             usage, attempt.usage, self.is_charged = attempt.usage, None, True
             await incurred.charge(flow, attempt, wire, usage)
