@@ -13,6 +13,7 @@ audit:
   retention: 180d
 # state:
 #   redis: redis://redis.internal:6379   # shares limits, budgets and approvals across a fleet
+#   key: ${SIDEGATE_STATE_KEY}           # encrypts what the fleet stores: openssl rand -hex 32
 # policy:
 #   dir: my-policies          # your own Rego, added to the stock policy
 

@@ -9,6 +9,7 @@ import urllib.request
 
 import pytest
 
+from tests.support.ciphertexts import KEY
 from tests.support.programs import ROOT, SIDEGATE, program
 from tests.support.sidecar import FREE_PORTS, command
 from tests.support.upstream import TIMEOUT
@@ -39,7 +40,8 @@ def test_the_starter_file_is_valid_as_it_is_and_with_its_examples_switched_on(tm
     (tmp_path / "my-policies").mkdir()
     (tmp_path / "my-policies/mine.rego").write_text("package sidegate")
     file.write_text(edited := re.sub(r"(?m)^( *)# (?= *(?:- {)?[\w.-]+:)", r"\1", file.read_text()))
-    done = command("check", cwd=tmp_path, env={"CRM_TOKEN": "made-up", "SIDEGATE_ADMIN_TOKEN": "made-up"})
+    secrets = {"CRM_TOKEN": "made-up", "SIDEGATE_ADMIN_TOKEN": "made-up", "SIDEGATE_STATE_KEY": KEY}
+    done = command("check", cwd=tmp_path, env=secrets)
     assert (done.stdout, done.stderr) == ("sidegate.yaml is valid: 5 upstreams, 1 agent, 1 tool.\n", "")
     assert (command("init", cwd=tmp_path).returncode, file.read_text()) == (1, edited)
 

@@ -99,6 +99,8 @@ def probes(other):
         "inbox": ["/api/inbox", "/api/inbox?state=all"],
         "breakers": ["/api/breakers"],
         "definitions": ["/api/definitions"],
+        "encryption": ["/api/encryption"],
+        "reencrypt": ["/api/encryption/reencrypt"],
         "reset": ["/api/breakers/openai/reset"],
         "suspensions": [f"/api/suspensions{each}" for each in filters],
         "suspend": [("/api/suspensions", {"agent": "support", "tenant": "rival", "reason": "Prying"})],

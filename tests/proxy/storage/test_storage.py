@@ -67,7 +67,7 @@ import asyncio, sys
 from proxy.config.schema import Config
 from proxy.stores import open_storage
 asyncio.run(open_storage(Config.model_validate({"state": {"dir": sys.argv[1]}})))
-print([name for name in sys.modules if {"redis", "sqlite3"} & set(name.split("."))])
+print([name for name in sys.modules if {"cryptography", "redis", "sqlite3"} & set(name.split("."))])
 """
     output = subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True)
     assert (output, list(tmp_path.iterdir())) == ("[]\n", [])
