@@ -52,7 +52,8 @@ def configuration(provider, notes, api):
             "crm": {"kind": "http", "url": api.url, "auth": of_crm, "passthrough": ["/raw"]} | tolerant,
         },
         "agents": {
-            "chat": agent | {"key": "sg-chat"},
+            "chat": agent | {"key": "sg-chat", "delegates_to": ["helper"]},
+            "helper": agent | {"key": "sg-helper"},
             "shop": agent | {"key": "sg-shop"},
             "narrow": {"key": "sg-narrow", "trust_user": True, "tools": ["notes.whoami"]},
             "public": {"key": "sg-public", "tools": ["notes.*", "crm.*"]},
@@ -430,6 +431,17 @@ def test_revocation_ends_the_token_the_cache_and_a_held_call(sidecar, provider, 
     connect(sidecar, named(ann), "second")
     assert account_of(sidecar, named(ann), "crm.cached") == "second"
     assert protected_api.calls == [("first", "GET /api/cached"), ("second", "GET /api/cached")]
+
+
+def test_a_delegated_key_uses_its_delegators_connection_and_cannot_change_it(sidecar, ann):
+    connect(sidecar, named(ann, "helper"), "of-the-helper")
+    held = {"X-Sidegate-Key": sidecar.post("/agent/v1/delegate", {"agent": "helper"}, named(ann)).json["key"]}
+    given = {"code": code_on(User("in-chat").consent(link_for(sidecar, held)).text)}
+    for path in ("/connections/crm/confirm", "/tools/crm.sidegate_connect"):
+        assert sidecar.post(path, given, held).reasons == ["CONNECTION_NOT_DELEGATED"]
+    assert sidecar.post("/connections/crm/confirm", given, named(ann)).status == 200
+    assert sidecar.call("DELETE", "/connections/crm", None, held).reasons == ["CONNECTION_NOT_DELEGATED"]
+    assert account_of(sidecar, held) == "in-chat"
 
 
 def test_an_approved_call_is_sent_with_its_users_token(sidecar, provider, protected_api, ann):

@@ -55,10 +55,8 @@ class ConnectionsIngress(Ingress):
         return await respond_locally(flow, permit, respond)
 
     async def _serve(self, flow: Flow, command: _Command) -> JsonObject | list[JsonObject]:
-        connections, owner = (
-            self._connections,
-            Owner.of(command.revoked or command.confirmed or "", flow.caller),
-        )
+        connections, changed = self._connections, command.revoked or command.confirmed
+        owner = Owner.managed_by(changed, flow.caller) if changed else Owner.of("", flow.caller)
         if command.confirmed:
             return connections.described(await connections.confirm(owner, command.code))
         if command.revoked:

@@ -95,7 +95,7 @@ class ConnectionHooks(ConnectionsFeature):
     async def _connect(self, flow: Flow, request: ToolRequest, attempt: Attempt) -> web.Response:
         owner = Owner.of(request.tool.settings.upstream or "", flow.caller)
         if code := request.arguments.get("code"):
-            await self._connections.confirm(owner, str(code))
+            await self._connections.confirm(Owner.managed_by(owner.upstream, flow.caller), str(code))
         elif await consent_of(flow, owner.upstream) is None:
             raise ConsentRequired(owner)
         done = error_formats.success({"upstream": owner.upstream, "connected": True})

@@ -39,7 +39,18 @@ class Owner(NamedTuple):
             error = ProxyError.denied("user", "IDENTITY_REQUIRED", message)
             error.suggestion = "Send the user's JWT, or name the user from an agent that has `trust_user`."
             raise error
-        return cls(upstream, caller.agent, caller.user.trusted_tenant, caller.user.id)
+        key = caller.context.issued_key  # The user's consent passes down a chain, and never up it.
+        return cls(upstream, key.chain[0] if key else caller.agent, caller.user.trusted_tenant, caller.user.id)
+
+    @classmethod
+    def managed_by(cls, upstream: str, caller: Caller) -> Self:
+        """Returns the owner for a request that confirms or revokes, which would outlast a delegated key."""
+        if (key := caller.context.issued_key) and key.delegator:
+            message = f"Only agent '{key.chain[0]}' itself may confirm or revoke its connections."
+            error = ProxyError.denied("agent", "CONNECTION_NOT_DELEGATED", message)
+            error.suggestion = "Leave this to the agent that delegated."
+            raise error
+        return cls.of(upstream, caller)
 
     @property
     def digest(self) -> str:
