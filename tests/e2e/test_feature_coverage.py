@@ -54,7 +54,9 @@ def configuration(url):
         },
         upstreams={"openai": fragile, "crm": fragile | {"passthrough": ["/raw"]}, "files": fragile},
         models={"small": {"upstream": "openai"}},
-        agents={"support": {"bulkhead": {"concurrent": 1}, "run": {"model": "small"}}},
+        agents={
+            "support": {"bulkhead": {"concurrent": 1}, "delegates_to": ["support"], "run": {"model": "small"}}
+        },
         limits=[{"per": ["user"], "requests": f"{LIMIT}/day"}],
         redaction={"to_caller": ["phone"], "tool_results": ["phone"], "tool_arguments": ["email"]},
         audit={"text": True},
@@ -449,6 +451,16 @@ def keys(pair):
     assert (pair.codes(send()), pair.upstream.received) == ({"UNAUTHENTICATED"}, [])
 
 
+def delegation(pair):
+    issued = pair.post("/agent/v1/delegate", {"agent": "support"})
+    holder = pair._replace(key=issued.json["key"], user="somebody-else")
+    records = holder.records(holder.ready()())
+    code = "DENIED" if pair.prepare is INGRESSES["DirectAccessIngress"] else None  # It would outlast the key.
+    assert {(each["delegated_by"], each["session"], each.get("code")) for each in records} == {
+        (issued.headers["X-Sidegate-Request-Id"], pair.user, code)
+    }
+
+
 def recording(pair):
     send, cassette = pair.ready(), pair.sidecar.folder / "calls.jsonl"
     before = cassette.read_bytes()
@@ -512,6 +524,7 @@ CHECKS = {
         approvals,
         suspensions,
         keys,
+        delegation,
         recording,
         tracing,
         shadow,

@@ -40,7 +40,9 @@ class Owner(NamedTuple):
             error.suggestion = "Send the user's JWT, or name the user from an agent that has `trust_user`."
             raise error
         key = caller.context.issued_key  # The user's consent passes down a chain, and never up it.
-        return cls(upstream, key.chain[0] if key else caller.agent, caller.user.trusted_tenant, caller.user.id)
+        return cls(
+            upstream, key.chain[0] if key else caller.agent, caller.user.trusted_tenant, caller.user.id
+        )
 
     @classmethod
     def managed_by(cls, upstream: str, caller: Caller) -> Self:
