@@ -111,6 +111,7 @@ def test_the_commands_suspend_list_and_lift_and_each_step_is_audited(sidecar, up
     [
         ({"agent": "suport"}, "support"),
         ({"tool": "crm.refnd"}, "crm.refund"),
+        ({"tool": "crm"}, "crm.*"),
         ({"tool": "billing.*"}, "no tool"),
         ({"model": "llama"}, "no model"),
         ({"user": "ann, bo"}, "comma"),

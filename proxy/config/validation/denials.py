@@ -41,7 +41,13 @@ _REQUESTS = (
     "cached_contents",
     "file_search_stores",
 )
-_BUILT_IN_ENDPOINTS = ("sidegate.tools", "sidegate.mcp", "sidegate.resume", "sidegate.run")
+_BUILT_IN_ENDPOINTS = (
+    "sidegate.tools",
+    "sidegate.mcp",
+    "sidegate.resume",
+    "sidegate.run",
+    "sidegate.delegate",
+)
 _NOT_A_PLAIN_TOOL = re.compile(r"(?:prompt|resource):|-[0-9a-f]{10}\Z")
 """Matches a prompt, a resource, or a listed name that ends in a digest."""
 

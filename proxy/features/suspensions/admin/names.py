@@ -58,6 +58,9 @@ class NameCheck:
         known += [f"{server}.{each}" for server, listed in listings.items() for each in listed]
         if any(denials.denies([name], each) for each in known):
             return name
+        if name in self._config.upstreams:
+            self._reject(f"{json_text.quote(name)} is an upstream, whose tools may be named {name}.*")
+            return name
         granted = [each for agent in self._config.agents.values() for each in agent.tools]
         if not _may_be_granted(name, granted) or spelling.nearest(name, known, _LOOKS_MISTYPED):
             self._reject_unknown("tool", name, known)

@@ -68,7 +68,7 @@ def _target_of(shown: JsonObject) -> str:
 
 
 def _time_in(shown: JsonObject, member: str) -> str:
-    return times.to_the_second(shown[member]) if shown[member] else "lifted"
+    return times.to_the_second(shown[member]) if shown[member] else "-"
 
 
 def _row(shown: JsonObject) -> list[str]:
