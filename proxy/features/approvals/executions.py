@@ -195,12 +195,13 @@ class Executions:
         self, flow: Flow, request: ToolRequest, permit: Permit[ToolRequest] | None, entry: Entry
     ) -> web.StreamResponse | None:
         """Claims the entry and sends its call. It returns None if another request has claimed it."""
-        if not await self._ledger.claim(entry.id):
+        is_approved = entry.kind == "call"
+        if not await (self._claim_approved(flow, entry) if is_approved else self._ledger.claim(entry.id)):
             return None
         note_entry(flow, entry)
         flow.state[ApprovalState].is_claimed, error, reopened = True, None, None
         try:
-            if permit is None or entry.kind == "call":
+            if permit is None or is_approved:
                 permit = await authorize_approved(flow, request, Snapshot.unpack(entry.snapshot))
                 tool, decision = permit.request.tool, permit.evaluation.decision
                 if reopened := await to_ask_again(flow, self._approvals.signatures, entry, tool, decision):
@@ -222,6 +223,23 @@ class Executions:
             with suppress(ProxyError):
                 if not reopened:
                     await self._store_ending(flow, entry, error)
+
+    async def _claim_approved(self, flow: Flow, entry: Entry) -> bool:
+        """Claims an approved call. If the request is stopped meanwhile, the call ends as refused.
+
+        A claim that nobody follows up would lapse, and report an unknown outcome for a call never sent.
+        """
+        claiming = asyncio.create_task(self._ledger.claim(entry.id))
+        try:
+            return await asyncio.shield(claiming)
+        except asyncio.CancelledError:
+            with suppress(ProxyError):
+                if await claiming:
+                    note_entry(flow, entry)
+                    flow.state[ApprovalState].is_claimed = True
+                    flow.error = stop_error(flow) if flow.stopped_by else None
+                    await self._store_ending(flow, entry, flow.error)
+            raise
 
     async def _store_ending(self, flow: Flow, entry: Entry, error: ProxyError | None) -> None:
         is_attended, attempt = flow.downstream.is_attended, last_attempt(flow)
