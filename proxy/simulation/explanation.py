@@ -129,6 +129,7 @@ def _described(
     action = given.get("action", {})
     facts = {part: given.get(part, {}) for part in _PARTS}
     facts["action"] = {key: action.get(key) for key in _ACTION_FIELDS} | action.get("descriptor", {})
+    facts["action"]["pin"] = action.get("pin", {}).get("state")
     # These have rows of their own, and a history is shown even if it is empty.
     earlier = {name: facts["context"][name] for name in _OF_EARLIER_CALLS if name in facts["context"]}
     facts["context"] = {name: each for name, each in facts["context"].items() if name not in earlier}

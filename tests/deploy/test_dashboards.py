@@ -24,9 +24,12 @@ GRAFANAS_OWN = {"$__rate_interval": "1m", "$__range": "5m", "$agent": ".*"}
 
 @pytest.fixture(scope="module")
 def query(tmp_path_factory, module_sidecar, shared_classifiers):
-    # The demo has no classifier, so an idle sidecar with one supplies those series.
+    # The demo has no classifier and no MCP server, so an idle sidecar with both supplies those series.
     guardrails = {"safety": shared_classifiers.webhook()}
-    guarded = module_sidecar(base_configuration(shared_classifiers.url, guardrails=guardrails))
+    upstreams = {"notes": {"kind": "mcp", "url": f"{shared_classifiers.url}/mcp"}}
+    guarded = module_sidecar(
+        base_configuration(shared_classifiers.url, guardrails=guardrails, upstreams=upstreams)
+    )
     folder, address = tmp_path_factory.mktemp("prometheus"), f"127.0.0.1:{free_port()}"
 
     def ask(expression):

@@ -9,6 +9,7 @@ import pytest
 from adapters.framing import multipart
 from adapters.framing.multipart import Field, Part
 from proxy.policy import compiler
+from proxy.policy.decision import GUARDS
 from proxy.policy.type_check import INPUT_SCHEMA
 from tests.support import endpoints
 from tests.support.programs import ROOT, program
@@ -17,7 +18,7 @@ from tests.support.upstream import Upstream
 
 SCHEMA = json.loads(INPUT_SCHEMA.read_text())
 VALIDATOR = jsonschema_rs.validator_for(SCHEMA)
-ALLOWED = b'{"result": {"allow": true, "confirm_reasons": [], "enforces": ["refuse_labels", "pins"], "redact": {"fields": []}}}'
+ALLOWED = json.dumps({"result": {"allow": True, "enforces": [*GUARDS], "redact": {"fields": []}}}).encode()
 REMEMBER = {"arguments": ["to"], "result": ["id"]}
 EVERYTHING = {
     "aliases": ["everything"],

@@ -1,6 +1,7 @@
 """A pin file, from `sidegate tools pin` to an accepted change, with the official SDK on both sides."""
 
 import json
+import signal
 
 import pytest
 
@@ -53,8 +54,14 @@ def notes(server, sidecar):
     yield server
     server.reset()
     if sidecar.pin_file.read_bytes() != sidecar.pinned:
-        sidecar.reload(lambda: sidecar.pin_file.write_bytes(sidecar.pinned))
+        reload(sidecar, lambda: sidecar.pin_file.write_bytes(sidecar.pinned))
     sidecar.get("/tools")
+
+
+def reload(sidecar, change, result="ok"):
+    """Makes a change, and spares the test the watcher's second look."""
+    change()
+    sidecar.reload(lambda: sidecar.process.send_signal(signal.SIGHUP), result)
 
 
 def tools(sidecar, *arguments, status=0):
@@ -222,12 +229,13 @@ def test_only_accept_takes_a_change_and_only_the_one_that_was_read(sidecar, note
         ("notes.read", "changed"),
     ]
     refused = sidecar.record(call(sidecar, "notes.read"))["request_id"]
-    assert CHANGED[0] in command("policy", "explain", refused, cwd=sidecar.folder).stdout
+    explained = command("policy", "explain", refused, cwd=sidecar.folder).stdout
+    assert (CHANGED[0] in explained, "pin: changed" in explained) == (True, True)
 
     assert "not the digest" in tools(
         sidecar, "accept", "notes.read", "--digest", changes[0]["digest"], status=1
     )
-    sidecar.reload(lambda: tools(sidecar, "accept", "notes.read", "--digest", changes[1]["digest"]))
+    reload(sidecar, lambda: tools(sidecar, "accept", "notes.read", "--digest", changes[1]["digest"]))
     assert (call(sidecar, "notes.read").status, call(sidecar, "desk.bin").reasons) == (200, CHANGED)
     (change,) = sidecar.records('"revision"')[-1]["changes"]
     assert (change["file"], change["diff"].count("\n+notes.read sha256 ")) == ("(pins)", 1)
@@ -240,7 +248,7 @@ def test_what_only_a_user_is_shown_can_be_pinned_from_the_sidecar(sidecar, notes
     assert call(sidecar, "notes.read", **{"X-Sidegate-User": "bob"}).status == 200
     assert "--from-sidecar" in tools(sidecar, "diff")
     flags = "--from-sidecar", "--url", sidecar.admin_address
-    sidecar.reload(lambda: tools(sidecar, "accept", "notes.read", *flags))
+    reload(sidecar, lambda: tools(sidecar, "accept", "notes.read", *flags))
     assert (call(sidecar, "notes.read", **ann).status, call(sidecar, "notes.read").status) == (200, 200)
     tenants_admin = endpoints.bearer("eve", tenant="other", roles=["admin"])
     assert endpoints.admin(sidecar, "GET", "/api/definitions", headers=tenants_admin).status == 403
@@ -248,11 +256,11 @@ def test_what_only_a_user_is_shown_can_be_pinned_from_the_sidecar(sidecar, notes
 
 def test_a_deleted_file_never_means_no_pins(sidecar, notes):
     notes.tool("read")["description"] = POISON
-    sidecar.reload(sidecar.pin_file.unlink, "failed")
+    reload(sidecar, sidecar.pin_file.unlink, "failed")
     assert call(sidecar, "notes.read").reasons == CHANGED
     restarted = command("serve", "--listen", "0", "--admin-listen", "0", cwd=sidecar.folder)
     assert (restarted.returncode, "`pins.enabled: false`" in restarted.stderr) == (1, True)
-    sidecar.reload(lambda: sidecar.pin_file.write_bytes(sidecar.pinned))
+    reload(sidecar, lambda: sidecar.pin_file.write_bytes(sidecar.pinned))
 
 
 def test_a_stdio_server_is_checked_in_the_clients_own_process(tmp_path):
@@ -294,8 +302,11 @@ def test_a_server_that_needs_a_users_token_is_pinned_from_the_sidecar(start, pro
     assert "--from-sidecar" in tools(sidecar, "pin", status=1)
     assert not (sidecar.folder / "sidegate.pins.json").exists()
     assert "notes.add_note" in listed(sidecar, **ann)
-    sidecar.reload(
-        lambda: tools(sidecar, "pin", "--upstream", "notes", "--from-sidecar", "--url", sidecar.admin_address)
+    reload(
+        sidecar,
+        lambda: tools(
+            sidecar, "pin", "--upstream", "notes", "--from-sidecar", "--url", sidecar.admin_address
+        ),
     )
     for path, name in (("notes", "add_note"), ("mcp", "notes_add_note")):
         protected_mcp.reject_tokens_so_far()
@@ -306,4 +317,7 @@ def test_a_server_that_needs_a_users_token_is_pinned_from_the_sidecar(start, pro
     refused = endpoints.rpc(
         sidecar, "/own", "tools/call", {"name": "add_note"}, ann | {"Authorization": "Bearer old"}
     )
-    assert (refused.status, "resource_metadata=" in refused.headers["WWW-Authenticate"]) == (401, True)
+    assert (refused.status, f'resource_metadata="{sidecar.url}/' in refused.headers["WWW-Authenticate"]) == (
+        401,
+        True,
+    )

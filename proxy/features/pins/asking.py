@@ -101,9 +101,10 @@ async def _raise_if_for_the_client(
         raise ForTheClient("NOT_FOUND", "There is no such session; start a new one.")
     if response.status in (401, 403) and server.settings.takes_callers_credentials:
         returned = CIMultiDictProxy(CIMultiDict(response.headers))
-        challenges = response_headers(flow, server, returned, flow.route.target).getall(
-            "WWW-Authenticate", []
-        )
+        outgoing = response_headers(flow, server, returned, flow.route.target)
+        for on_mcp_response in flow.hooks.on_mcp_response:
+            on_mcp_response(flow, response.status, outgoing)
+        challenges = outgoing.getall("WWW-Authenticate", [])
         code = "UNAUTHENTICATED" if response.status == 401 else "DENIED"
         raise ForTheClient(
             code, f"The upstream '{server.name}' refused the credentials.", ", ".join(challenges)
