@@ -37,13 +37,14 @@ def gateway(module_sidecar, shared_provider, shared_protected_mcp, shared_protec
         {
             "public_url": f"https://localhost:{public_port}/gate",
             "default_agent": "helper",
-            "jwt": shared_provider.jwt_section(scope=[READ]),
+            "jwt": shared_provider.jwt_section(),
             "upstreams": {
                 **dict.fromkeys(("no_iss", "closed", "opaque"), notes),
                 "notes": notes | {"listen": own_port},
                 "direct": notes | {"sign_in": "direct"},
                 "lenient": notes | {"sign_in": "direct"},
                 "exchanged": notes | {"auth": exchange | {"audience": notes["url"]}},
+                "connected": notes | {"auth": {"type": "oauth_user"}},
                 "plain": {"kind": "mcp", "url": f"{shared_upstream.url}/mcp"},
                 "api": {"kind": "http", "url": shared_protected_api.url},
             },
@@ -206,6 +207,14 @@ def test_a_wrong_audience_is_refused_with_advice_after_one_sign_in(gateway, prov
     assert (len(client.sign_ins), provider.grants()) == (1, {"authorization_code": 1})
 
 
+def test_a_demand_for_more_scopes_leads_to_sidegates_metadata(gateway, provider, upstream):
+    challenge = 'Bearer error="insufficient_scope", scope="more", resource_metadata="{}"'
+    upstream.sends(b"{}", 403, {"WWW-Authenticate": challenge.format(upstream.url)})
+    response = rpc(gateway, "/plain", bearer(provider.user_jwt("ann", f"{gateway.url}/plain")))
+    assert (response.status, response.code) == (403, None)
+    assert response.headers["WWW-Authenticate"] == challenge.format(f"{gateway.url}{METADATA}/plain")
+
+
 def test_an_old_or_foreign_token_gets_the_servers_challenge(gateway, provider):
     url = f"{gateway.url}/direct"
     for token in (provider.user_jwt("ann", url, iat=1), provider.user_jwt("ann", "api://other"), "made-up"):
@@ -331,11 +340,18 @@ def test_a_server_with_oauth_exchange_offers_that_sign_in(gateway, provider, ing
     assert result.structured_content["user"] == f"dan-{mode}"
 
 
+def test_a_server_with_oauth_user_offers_that_sign_in(gateway):
+    async def conversation(client):
+        return [each.name for each in (await client.list_tools()).tools]
+
+    assert SigningClient("eve").talk(f"{gateway.url}/connected", conversation) == ["sidegate_connect"]
+
+
 def test_the_challenge_and_the_metadata_name_the_issuer(gateway, provider):
     challenge = rpc(gateway, "/mcp", STRICT).headers["WWW-Authenticate"]
     assert (
         challenge
-        == f'Bearer realm="sidegate", resource_metadata="{gateway.url}{METADATA}/mcp", scope="{READ}"'
+        == f'Bearer realm="sidegate", resource_metadata="{gateway.url}{METADATA}/mcp", scope="openid"'
     )
     document = gateway.get(f"{METADATA}/mcp").json
     assert (document["resource"], document["authorization_servers"]) == (
@@ -396,6 +412,18 @@ def test_a_token_for_sidegates_url_reaches_no_upstream(gateway, provider, protec
     gateway.get("/api/me", headers)
     gateway.post("/tools/api.me", {}, headers)
     assert (len(protected_api.requests), protected_api.tokens, protected_mcp.tokens) == (3, [], [])
+
+
+def test_a_servers_own_token_passes_whatever_host_its_port_is_called_by(gateway, provider, protected_mcp):
+    headers = (
+        KEYED
+        | bearer(provider.user_jwt("ann", protected_mcp.url))
+        | {"Host": urlsplit(protected_mcp.url).netloc}
+    )
+    message = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": HELLO}
+    assert (
+        gateway.post("/", message, ACCEPT | headers, address=urlsplit(gateway.own_url).netloc).status == 200
+    )
 
 
 def test_a_product_that_names_its_users_keeps_working(gateway, provider):

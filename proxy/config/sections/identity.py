@@ -23,7 +23,7 @@ class Jwt(Section):
     user_claim: str = "sub"
     tenant_claim: str = "tenant"
     roles_claim: str = "roles"
-    scope: Scopes | None = None
+    scope: Scopes | None = "openid"
 
     @property
     def offers_sign_in(self) -> bool:

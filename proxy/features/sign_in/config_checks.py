@@ -9,7 +9,7 @@ from proxy.config.schema import Config
 def errors(config: Config) -> Iterator[Problem]:
     has_sign_in = config.jwt is not None and config.jwt.offers_sign_in
     needs_issuer = "needs a `jwt` section whose `issuer` is a URL, at which clients sign in"
-    if config.jwt and config.jwt.scope and not has_sign_in:
+    if config.jwt and "scope" in config.jwt.model_fields_set and not has_sign_in:
         yield Problem(("jwt", "scope"), needs_issuer)
     owners: dict[str, str] = {}
     for name, agent in config.agents.items():

@@ -1,7 +1,7 @@
 # The description of each key, by the class that has the key. After an edit, run `make schema`.
 
 Jwt:
-  scope: The scopes that an MCP client asks for when it [signs its user in](../guides/mcp-sign-in.md#sign-users-in-to-sidegate).
+  scope: The scopes that an MCP client asks for when it [signs its user in](../guides/mcp-sign-in.md#sign-users-in-to-sidegate). With `null`, Sidegate names none.
 Agent:
   client_ids: The OAuth clients that [count as this agent](../guides/mcp-sign-in.md#identify-the-agent) when they sign a user in to an MCP endpoint and send no key. `*` stands for any other client.
 Upstream:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
+from collections import deque
 from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -41,7 +42,8 @@ class ServerSignIn:
         self.relaying = asyncio.Semaphore(MAX_RELAYED)
         self.named_url: str | None = None
         """The URL of the metadata in the server's latest challenge."""
-        self._obstacle: str | None = None
+        self._is_relayed = True
+        self._logged_obstacles: deque[str] = deque(maxlen=4)
         self._has_accepted_a_token = self._has_accepted_our_audience = self._has_warned = False
         self._signing_in: TTLCache[str, int | None] = TTLCache(_MAX_CALLERS, NEW_FOR)
         """The callers that were sent to sign in, each with the hash of the token that it came back with."""
@@ -54,9 +56,10 @@ class ServerSignIn:
 
     def note_obstacle(self, obstacle: str | None) -> None:
         """Notes why a client was told to ask for a token for Sidegate's URL, or that it was not."""
-        if obstacle and obstacle != self._obstacle and self.settings.sign_in == "relay":
+        if obstacle and obstacle not in self._logged_obstacles and self.settings.sign_in == "relay":
+            self._logged_obstacles.append(obstacle)
             log.info("Clients sign in to the MCP server '%s' without the relay: %r", self.name, obstacle)
-        self._obstacle = obstacle
+        self._is_relayed = obstacle is None
 
     def on_response(self, flow: Flow, status: int, headers: CIMultiDict[str]) -> None:
         """Points the server's challenge at Sidegate, or refuses a client that would sign in for nothing."""
@@ -71,38 +74,27 @@ class ServerSignIn:
         for header in headers.popall("WWW-Authenticate", ()):
             self.named_url = challenges.metadata_url_in(header) or self.named_url
             headers.add("WWW-Authenticate", challenges.with_metadata_url(header, endpoint.metadata_url))
-        if 'error="insufficient_scope"' in ",".join(headers.getall("WWW-Authenticate", ())):
+        said = ",".join(headers.getall("WWW-Authenticate", ()))
+        if "insufficient_scope" in said or not (status == 401 or "invalid_token" in said):
             return
-        if bearer and self._is_for_the_wrong_audience(flow, endpoint, bearer, status):
+        if bearer and self._is_for_the_wrong_audience(flow, endpoint, bearer):
             raise self._refusal(endpoint)
-        if status == 401:
-            self._signing_in[flow.caller.digest] = None
+        self._signing_in[flow.caller.digest] = None
 
-    def _is_for_the_wrong_audience(self, flow: Flow, endpoint: Endpoint, bearer: Bearer, status: int) -> bool:
-        """Returns whether the server rejects a token that is new, and was issued for Sidegate's URL.
+    def _is_for_the_wrong_audience(self, flow: Flow, endpoint: Endpoint, bearer: Bearer) -> bool:
+        """Returns whether a token that the server has rejected is new, and was issued for Sidegate's URL.
 
         An older token keeps its 401, so that its client replaces it. Servers seldom say why they reject one.
         """
-        if status != 401:
-            return False
         if bearer.claims:
-            now, issued, expires = time.time(), bearer.claims.get("iat"), bearer.claims.get("exp")
-            is_old = isinstance(issued, int | float) and issued < now - NEW_FOR
-            has_expired = isinstance(expires, int | float) and expires <= now
-            return bearer.is_for(endpoint.url) and not (
-                is_old or has_expired or self._has_accepted_our_audience
-            )
-        # An opaque token is taken to be new if it is the first that its caller brings after a challenge.
+            return bearer.is_for(endpoint.url) and _is_new(bearer) and not self._has_accepted_our_audience
         caller, mark = flow.caller.digest, hash(bearer.token)
-        if (
-            not self._obstacle
-            or self._has_accepted_a_token
-            or self._signing_in.get(caller, 0) not in (None, mark)
-        ):
+        if self._is_relayed or self._has_accepted_a_token or caller not in self._signing_in:
             return False
-        if self._signing_in.get(caller) is None:
-            self._signing_in[caller] = mark
-        return True
+        # An opaque token is taken to be new if it is the first that its caller brings after a challenge.
+        if (first := self._signing_in.get(caller)) is None:
+            first = self._signing_in[caller] = mark
+        return first == mark
 
     def _refusal(self, endpoint: Endpoint) -> ProxyError:
         advice = f"Use `auth: {{type: oauth_user}}` for the upstream '{self.name}'"
@@ -116,3 +108,9 @@ class ServerSignIn:
         refusal = ProxyError.denied("action", "AUDIENCE_REJECTED", message)
         refusal.suggestion = "Do not sign in again; ask an operator to use `oauth_user` for this server."
         return refusal
+
+
+def _is_new(bearer: Bearer) -> bool:
+    now, issued, expires = time.time(), bearer.claims.get("iat"), bearer.claims.get("exp")
+    is_old = isinstance(issued, int | float) and issued < now - NEW_FOR
+    return not (is_old or (isinstance(expires, int | float) and expires <= now))

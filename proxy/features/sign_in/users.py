@@ -2,6 +2,7 @@
 
 from adapters.json_text import JsonObject
 from proxy.config.schema import Config
+from proxy.config.values import Address
 from proxy.core.flow import Flow
 from proxy.core.own_url import own_url
 from proxy.errors import ProxyError
@@ -27,7 +28,10 @@ class UserSignIn:
         }
         """The endpoints that offer it."""
         self._agents = {client: name for name, agent in config.agents.items() for client in agent.client_ids}
-        self._public_urls = {each.public_url for name, each in servers.items() if name in self.names}
+        ports = _urls_of(config.listen, config.public_url)
+        self._urls = [f"{port}/{name}" for port in ports for name in self.names]
+        for each in (servers[name] for name in self.names & servers.keys()):
+            self._urls += _urls_of(each.listen, each.public_url) if each.listen else []
 
     def metadata(self, endpoint: Endpoint) -> JsonObject:
         """Returns the endpoint's protected-resource metadata (RFC 9728)."""
@@ -71,9 +75,10 @@ class UserSignIn:
 
     def withhold(self, flow: Flow, bearer: Bearer) -> None:
         """Keeps a token for one of these endpoints from every upstream that takes its callers' tokens."""
-        bases = filter(None, (own_url(flow), flow.plan.public_url))
-        urls = [f"{base}/{name}" for base in bases for name in self.names]
-        if bearer.is_for(*urls, *filter(None, self._public_urls)):
+        if "user-token" in flow.route.headers.ours:  # This product sends Sidegate's token apart.
+            return
+        called = [] if flow.inbound.listener.upstream else [f"{own_url(flow)}/{name}" for name in self.names]
+        if bearer.is_for(*self._urls, *called):
             keys = flow.route.headers.api_keys
             keys[:] = [each for each in keys if bearer.token not in each[1]]
 
@@ -92,6 +97,10 @@ class UserSignIn:
             "X-Sidegate-Key, or have an operator list the client in an agent's `client_ids`."
         )
         raise _final(ProxyError.denied("agent", "UNKNOWN_CLIENT", message))
+
+
+def _urls_of(listen: Address, public_url: str | None) -> list[str]:
+    return [listen.local_url, f"http://localhost:{listen.port}", *([public_url] if public_url else [])]
 
 
 def _has_key(flow: Flow) -> bool:
