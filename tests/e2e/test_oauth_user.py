@@ -11,11 +11,15 @@ import mcp
 import pytest
 from mcp import types
 from mcp.client.streamable_http import streamable_http_client
+from starlette.requests import Request
+from starlette.responses import Response
 
+from proxy.upstream.auth.oauth.token import claims_in
 from tests.support.mcp_clients import each_revision
 from tests.support.oauth.browser import sign_in
 from tests.support.oauth.consent import User, code_on, link_in
 from tests.support.oauth.provider import CLIENT_SECRET, READ, WRITE
+from tests.support.oauth.services import protected_mcp_server
 from tests.support.programs import eventually
 from tests.support.redis_servers import Redis, namespace
 from tests.support.sidecar import command, merged
@@ -37,7 +41,7 @@ def configuration(provider, notes, api):
         "scope": READ,
         "resource": api.url,
     }
-    agent = {"trust_user": True, "tools": ["notes.*", "crm.*"]}
+    agent = {"trust_user": True, "tools": ["notes.*", "crm.*", "strict.*"]}
     return {
         "admin": {"token": ADMIN_TOKEN, "audience": "sidegate-admin"},
         "jwt": provider.jwt_section(),
@@ -56,7 +60,7 @@ def configuration(provider, notes, api):
             "helper": agent | {"key": "sg-helper"},
             "shop": agent | {"key": "sg-shop"},
             "narrow": {"key": "sg-narrow", "trust_user": True, "tools": ["notes.whoami"]},
-            "public": {"key": "sg-public", "tools": ["notes.*", "crm.*"]},
+            "public": {"key": "sg-public", "tools": agent["tools"]},
         },
         "tools": {
             "crm.me": {"upstream": "crm", "request": "GET /me", "permission": "read_only"},
@@ -72,8 +76,27 @@ def configuration(provider, notes, api):
 
 
 @pytest.fixture(scope="module")
-def shared(module_sidecar, shared_provider, shared_protected_mcp, shared_protected_api):
-    running = module_sidecar(configuration(shared_provider, shared_protected_mcp, shared_protected_api))
+def shared(module_sidecar, shared_provider, shared_protected_mcp, shared_protected_api, strict_server):
+    flow = [{"id": "me", "tool": "crm.me"}, {"answer": "Done."}]
+    further = {
+        "models": {"unasked": {"upstream": "openai"}},
+        "upstreams": {
+            "openai": {"kind": "openai", "url": strict_server.url},
+            "strict": {"kind": "mcp", "url": strict_server.url, "auth": {"type": "oauth_user"}},
+        },
+        "tools": {"strict.add_note_for_all": {"upstream": "strict", "requires_confirmation": True}},
+        "agents": {
+            "desk": {
+                "key": "sg-desk",
+                "trust_user": True,
+                "tools": ["crm.me"],
+                "models": ["unasked"],
+                "run": {"model": "unasked", "planning": "flow", "flow": flow},
+            }
+        },
+    }
+    config = configuration(shared_provider, shared_protected_mcp, shared_protected_api)
+    running = module_sidecar(merged(config, further))
     shared_provider.add_client("crm-client", f"{running.url}/oauth/callback/crm")
     shared_provider.add_client("sidegate-sign-in", f"{running.url}/oauth/sign-in")
     return running
@@ -189,7 +212,7 @@ def test_a_client_is_asked_to_open_the_link_and_goes_on_in_the_same_session(
             first = await client.call_tool(f"{prefix}add_note", {"text": "Hi"})
             (page,) = await asyncio.gather(*opened)
             assert "notes is connected" in page
-            listed = [name for name in await names_of(client) if not name.startswith("crm_")]
+            listed = [name for name in await names_of(client) if not name.startswith(("crm_", "strict_"))]
             assert listed == [f"{prefix}add_note", f"{prefix}whoami"]
             protected_mcp.reject_tokens_so_far()
             return data_of(first), data_of(await client.call_tool(f"{prefix}whoami"))
@@ -364,6 +387,7 @@ def test_only_the_browser_that_began_can_finish(sidecar, provider, ann):
         to_consent = alice.press_continue(link_for(sidecar, named(ann))).headers["Location"]
         bob.http.get(link_for(sidecar, named("bob")))
         page = bob.follow(bob.http.get(to_consent))
+        assert alice.http.get(page.url).status_code == 400  # Not even if Bob tells her where he landed.
     assert (page.status_code, "another browser" in page.text) == (400, True)
     assert not provider.grants()
 
@@ -494,6 +518,93 @@ def test_no_token_is_written_anywhere(sidecar, provider, ann):
     written = b"".join([sidecar.everything_written().encode(), *files])
     secrets = [*provider.issued(), CLIENT_SECRET, *(each.rpartition("/")[2] for each in (link, unused))]
     assert [each for each in secrets if each.encode() in written] == []
+
+
+# Other servers
+
+
+@pytest.fixture(scope="module")
+def strict_server(shared_provider):
+    """Returns a server that speaks only 2025's revision, asks for READ, and needs WRITE to add a note."""
+
+    def in_front(app):
+        async def checked(scope, receive, send):
+            if scope["type"] != "http":
+                return await app(scope, receive, send)
+            request = Request(scope, receive)
+            body, token = await request.body(), request.headers.get("Authorization", "")[7:]
+            challenge = {"WWW-Authenticate": f'Bearer error="insufficient_scope", scope="{WRITE}"'}
+            if not token and request.url.path == "/mcp":
+                return await Response("", 401, {"WWW-Authenticate": f'Bearer scope="{READ}"'})(
+                    scope, receive, send
+                )
+            if request.headers.get("MCP-Protocol-Version", "").startswith("2026"):
+                return await Response("Unsupported protocol version", 400)(scope, receive, send)
+            if b"add_note" in body and WRITE not in claims_in(token)["scope"]:
+                return await Response("", 403, challenge)(scope, receive, send)
+            unread = [{"type": "http.request", "body": body}]
+
+            async def again():
+                return unread.pop() if unread else await receive()
+
+            return await app(scope, again, send)
+
+        return checked
+
+    def extend(server):
+        plain = server.streamable_http_app
+        server.streamable_http_app = lambda: in_front(plain())
+
+    with protected_mcp_server(shared_provider, extend=extend) as running:
+        yield running
+
+
+def test_a_2026_client_reaches_a_2025_server_and_grants_more_when_it_asks(
+    sidecar, provider, strict_server, ann
+):
+    asked = []
+
+    async def accept(_, params):
+        asked.append(await asyncio.to_thread(User(ann).consent, params.url))
+        return types.ElicitResult(action="accept")
+
+    async def main():
+        async with client_of(
+            sidecar, "strict", "auto", verified(provider, ann), elicitation_callback=accept
+        ) as client:
+            assert data_of(await client.call_tool("whoami"))["scopes"] == [READ]
+            assert await names_of(client) == ["add_note", "whoami"]
+            assert sorted(data_of(await client.call_tool("add_note", {"text": "Hi"}))["scopes"]) == [
+                READ,
+                WRITE,
+            ]
+
+    asyncio.run(main())
+    assert len(asked) == 2
+    assert [tool for user, tool in strict_server.calls if user == ann] == ["whoami", "add_note"]
+
+
+def test_an_approved_call_that_lacks_a_scope_ends_and_the_next_gets_the_link(sidecar, ann):
+    connect(sidecar, named(ann), ann, "strict.whoami")
+    call = "/tools/strict.add_note_for_all", {"text": "Hi"}, named(ann)
+    approval = sidecar.post(*call).json["data"]["approval_id"]
+    admin(sidecar, "POST", f"/api/approvals/{approval}/approve")
+    eventually(lambda: [each for each in sidecar.records(approval) if "INSUFFICIENT_SCOPE" in str(each)])
+    refusal = sidecar.post(*call)
+    assert (refusal.code, refusal.reasons) == ("CONSENT_REQUIRED", ["INSUFFICIENT_SCOPE"])
+    code = code_on(User(ann).consent(refusal.error["connect_url"]).text)
+    assert (
+        WRITE in sidecar.post("/connections/strict/confirm", {"code": code}, named(ann)).json["data"]["scope"]
+    )
+
+
+def test_a_run_pauses_with_the_link_and_goes_on(sidecar, protected_api, ann):
+    run = sidecar.post("/agent/v1/run", {"message": "Who am I?"}, named(ann, "desk")).json
+    assert (run["status"], run["reason"]["code"]) == ("paused", "CONSENT_REQUIRED")
+    code = code_on(User(ann).consent(link_in(run["reason"]["message"])).text)
+    sidecar.post("/connections/crm/confirm", {"code": code}, named(ann, "desk"))
+    resumed = sidecar.post(f"/agent/v1/runs/{run['turn_id']}/resume", {}, named(ann, "desk")).json
+    assert (resumed["status"], protected_api.calls) == ("completed", [(ann, "GET /api/me")])
 
 
 # Other deployments

@@ -113,6 +113,8 @@ def _apply_reply(client: RunClient, step: Step, reply: Reply, share: int, *, may
         raise Stop.by(refusal)  # It is the caller that is suspended, so no other step could be made either.
     if code_of(refusal) == "USER_TOKEN_EXPIRED" and not has_ending:  # Resuming the run brings a new JWT.
         raise Stop("paused", "USER_TOKEN_EXPIRED", refusal.message)
+    if refusal.code == "CONSENT_REQUIRED" and reply.outcome != "unknown":  # Its message has the link.
+        raise Stop("paused", refusal.code, refusal.message)
     if refusal.code == "OUTCOME_UNKNOWN":
         step.fail(refusal.code, refusal.message, "unknown")
     elif reply.outcome == "unknown":  # Such as a write whose result is withheld.

@@ -42,6 +42,13 @@ async def consent_of(flow: Flow, upstream: str) -> str | None:
         return None
 
 
+def connection_ended(upstream: str) -> ProxyError:
+    """Returns the refusal of a request that began under a connection which is gone."""
+    error = ProxyError.denied("user", "CONNECTION_ENDED", f"The user's connection to '{upstream}' has ended.")
+    error.suggestion = "Make a new call, which gets a link for the user."
+    return error
+
+
 class Connections:
     """The connections of a fleet. It also works for an upstream that the configuration no longer has."""
 

@@ -15,9 +15,10 @@ from proxy.core.flow import Flow
 from proxy.core.ingress import Ingress
 from proxy.core.permit import Permit
 from proxy.core.public_pages import PublicPage
-from proxy.core.request import ToolRequest
+from proxy.core.request import Request, ToolRequest
 from proxy.errors import ProxyError
 from proxy.features.connections.api import ConnectionsIngress
+from proxy.features.connections.approved import Approved, ApprovedCalls
 from proxy.features.connections.browser.routes import BrowserRoutes
 from proxy.features.connections.browser.sign_in import identity_in
 from proxy.features.connections.connections import Connections, consent_of
@@ -36,10 +37,6 @@ from proxy.tools.connect_tool import CONNECT_TOOL
 from proxy.upstream.auth.oauth.user import ConsentRequired, Owner, binding_of
 
 
-class _Approved:
-    """The mark in `flow.state` of a call that a person has approved."""
-
-
 class ConnectionHooks(ConnectionsFeature):
     holds_in_observe_mode = True  # Without a token there is nothing to send.
 
@@ -48,7 +45,7 @@ class ConnectionHooks(ConnectionsFeature):
         self._tools = context.catalog.connect_tools
         store = context.storage.get(TtlStore)
         self._links = Links(store, self._config.connections.link_lifetime)
-        self._connections = Connections(context)
+        self._connections, self._approved = Connections(context), ApprovedCalls(store)
         self._browser = BrowserRoutes(context, self._links, self._connections)
         self._waiting = elicitation.Waiting(
             self._connections, self._links, self._config.connections.return_urls
@@ -88,9 +85,15 @@ class ConnectionHooks(ConnectionsFeature):
     async def around_tool(
         self, flow: Flow, permit: Permit[ToolRequest], proceed: ToolHandler
     ) -> web.StreamResponse:
-        if not permit.request.tool.connects:
+        request = permit.request
+        if request.tool.connects:
+            return await respond_locally(flow, permit, partial(self._connect, flow, request))
+        try:
             return await proceed(flow, permit)
-        return await respond_locally(flow, permit, partial(self._connect, flow, permit.request))
+        except ConsentRequired as error:
+            if request.is_approved:
+                raise await self._approved.ending_for(request.tool, error) from None
+            raise
 
     async def _connect(self, flow: Flow, request: ToolRequest, attempt: Attempt) -> web.Response:
         owner = Owner.of(request.tool.settings.upstream or "", flow.caller)
@@ -102,17 +105,21 @@ class ConnectionHooks(ConnectionsFeature):
         return elicitation.connected(flow, done) if flow.route.mcp else json_response(flow, done)
 
     async def on_approved(self, flow: Flow, request: ToolRequest) -> None:
-        flow.state[_Approved] = _Approved()
+        flow.state[Approved] = Approved()
 
     async def check_tool_call(self, flow: Flow, tool: Tool, arguments: JsonObject) -> None:
-        """Ends an approved call whose connection has ended, which would else wait for the next consent."""
-        name = tool.settings.upstream or ""
-        is_approved = flow.state.get(_Approved) and name in self._tools and not tool.connects
-        if is_approved and await consent_of(flow, name) is None:
-            message = f"The user's connection to '{name}' has ended since this call was held."
-            error = ProxyError.denied("user", "CONNECTION_ENDED", message)
-            error.suggestion = "Make a new call, which gets a link for the user."
-            raise error
+        if (
+            flow.state.get(Approved)
+            and (name := tool.settings.upstream or "") in self._tools
+            and not tool.connects
+        ):
+            await self._approved.require_connection(flow, name)
+
+    async def on_permit(self, flow: Flow, permit: Permit[Request]) -> None:
+        request, upstream = permit.request, permit.request.upstream
+        is_held = permit.needs_approval and isinstance(request, ToolRequest) and request.runs_the_tool
+        if is_held and flow.tool and upstream and upstream.name in self._tools:
+            await self._approved.require_scopes(flow, flow.tool, upstream.name)
 
     async def on_error(self, flow: Flow, error: ProxyError) -> ProxyError:
         if not isinstance(error, ConsentRequired) or error.owner.upstream not in self._tools:

@@ -15,6 +15,7 @@ from proxy.upstream.auth.oauth.user import Owner
 
 MAX_LINKS = 20
 """The new links that one caller gets for one upstream within a link's lifetime."""
+MAX_TRIES, _TRIES_WITHIN = 10, 60.0
 _LINK, _LATEST, _COUNT, _FAILED = "link", "latest-link", "links", "failed-link"
 
 
@@ -86,6 +87,12 @@ class Links:
 
     async def has_failed(self, owner: Owner) -> bool:
         return await self._store.get(_FAILED, owner.digest, "") is not None
+
+    async def count_try(self, secret: str, owner: Owner) -> None:
+        """Bounds the tries of a link, which stays usable while its server fails. Each asks that server."""
+        count = await self._store.increment(_COUNT, digest_of(secret), _TRIES_WITHIN, owner.agent)
+        if count.value > MAX_TRIES:
+            raise ProxyError("RATE_LIMITED", "This link has been tried too often. Wait a minute.")
 
     async def use(self, secret: str) -> bool:
         """Uses the link up. Of those who try, only the first gets True."""

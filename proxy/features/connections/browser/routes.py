@@ -132,8 +132,11 @@ class BrowserRoutes:
         link, _ = self._current(await self._links.get(secret))
         browser = self._cookie_in(request) or secrets.token_urlsafe(32)
         response = pages.invitation(link.owner.upstream, self._facts(link), _form_token(browser))
-        name = self._cookie_name
-        response.set_cookie(name, browser, httponly=True, samesite="Lax", secure=name.startswith("__Host-"))
+        is_secure = self._cookie_name.startswith("__Host-")
+        path = "/" if is_secure else URL(self._url_of("")).path  # On loopback, every port shares cookies.
+        response.set_cookie(
+            self._cookie_name, browser, path=path, httponly=True, samesite="Lax", secure=is_secure
+        )
         return response
 
     async def _begin(self, request: web.BaseRequest, secret: str) -> web.Response:
@@ -145,6 +148,7 @@ class BrowserRoutes:
             and hmac.compare_digest(form.get("form_token", "").encode(), _form_token(browser).encode())
         ):
             raise PageError(403, "This page needs cookies", "", "Allow them, and open the link again.")
+        await self._links.count_try(secret, link.owner)
         try:
             if proof_for(self._config, link) == "sign_in":
                 url = await self._to_the_issuer(link, browser, secret)
@@ -230,8 +234,8 @@ class BrowserRoutes:
         if secret is not None and not await self._links.use(secret):
             self._current(None)
         state, expiry = secrets.token_urlsafe(32), time.time() + self._config.connections.link_lifetime
-        stored = Item(step.packed(), expiry, step.link.owner.agent)
-        await self._store.put(_STEP, digest_of(state), digest_of(browser), stored)
+        stored = Item(f"{digest_of(browser)} ".encode() + step.packed(), expiry, step.link.owner.agent)
+        await self._store.put(_STEP, digest_of(state), "", stored)
         pkce = {"code_challenge": create_s256_code_challenge(step.verifier), "code_challenge_method": "S256"}
         return prepare_grant_uri(
             server.authorization_url, client_id, "code", self._url_of(step.path), state=state, **asked | pkce
@@ -240,11 +244,7 @@ class BrowserRoutes:
     # The way back
 
     async def _come_back(self, request: web.BaseRequest) -> web.Response:
-        query, browser = request.query, self._cookie_in(request) or ""
-        item = await self._store.take(_STEP, digest_of(query.get("state", "")), digest_of(browser))
-        if item is None:
-            raise PageError(400, "This sign-in has expired, or began in another browser", "")
-        step = _Step.unpack(item.value)
+        query, step = request.query, await self._take_step(request)
         link, auth = self._current(step.link)
         await self._check_response(step, request)
         grant = {
@@ -256,9 +256,20 @@ class BrowserRoutes:
             if step.consent:
                 return await self._finish(step, Consent.from_notes(step.consent), auth, grant)
             await self._require_same_user(step, grant)
+            browser = self._cookie_in(request) or ""
             return redirect(await self._to_the_service(link, auth, browser, None))
         except (DiscoveryError, OAuthError) as error:
             raise await self._failure(link, error) from None
+
+    async def _take_step(self, request: web.BaseRequest) -> _Step:
+        """Returns the step of this browser. Another browser spends it too, since its URL has a code now."""
+        name = digest_of(request.query.get("state", ""))
+        # Anybody may ask, so only a known state makes the store write.
+        item = await self._store.get(_STEP, name, "") and await self._store.take(_STEP, name, "")
+        browser, _, packed = item.value.partition(b" ") if item else (b"", b"", b"")
+        if not hmac.compare_digest(browser, digest_of(self._cookie_in(request) or "").encode()):
+            raise PageError(400, "This sign-in has expired, or began in another browser", "")
+        return _Step.unpack(packed)
 
     async def _check_response(self, step: _Step, request: web.BaseRequest) -> None:
         """Refuses a response that is another server's (RFC 9207), or that has no code."""

@@ -20,7 +20,7 @@ from proxy.core.flow import Flow
 from proxy.core.permit import Permit
 from proxy.core.request import Request, ToolRequest
 from proxy.errors import ProxyError
-from proxy.features.connections.connections import Connections, consent_of
+from proxy.features.connections.connections import Connections, connection_ended, consent_of
 from proxy.features.connections.mcp import elicitation, stand_in
 from proxy.features.connections.mcp.sessions import Session, Sessions, name_of, offer_in
 from proxy.forwarding.attempts import respond_locally
@@ -149,8 +149,7 @@ class ProxiedServerIngress(McpProxyIngress):
             await asyncio.sleep(_CHECK_EVERY)
             with suppress(ProxyError):
                 if await self._connections.id_of(known.owner) != known.consent:
-                    message = f"The user's connection to '{known.owner.upstream}' has ended."
-                    flow.stop(ProxyError.denied("user", "CONNECTION_ENDED", message))
+                    flow.stop(connection_ended(known.owner.upstream))
                     return
 
     def error_body(self, flow: Flow, error: ProxyError) -> tuple[int, JsonObject]:

@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 
 from adapters import json_text
 from adapters.connectors.contract import Broken, Rejected
-from adapters.errors import TooLarge
+from adapters.errors import TooLarge, Unreadable
 from adapters.json_text import JsonObject
 from proxy.core.flow import Flow
 from proxy.core.permit import Permit
@@ -103,6 +103,6 @@ async def _shake_hands(flow: Flow, permit: Permit[Request], offer: JsonObject | 
     try:
         with flow.waiting():
             return await server.handle.mcp.handshake(ConnectorTransport(flow, permit, []).post, offer)
-    except (UpstreamError, Broken, Rejected) as error:
+    except (UpstreamError, Unreadable, Broken, Rejected) as error:
         why = flow.scrubber.text(str(error))
         raise ProxyError("UPSTREAM_FAILED", f"The upstream '{server.name}' began no session: {why}") from None

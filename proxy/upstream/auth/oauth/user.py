@@ -155,7 +155,8 @@ class UserTokens(TokenSource):
                 raise token_unavailable(self._name, error) from None
             # Servers have many names for a dead refresh token. It stays stored, in case they meant otherwise.
             log_failure(self._name, error)
-            raise ConsentRequired(owner) from None
+            dead = await self._keeper.get(owner.slot())
+            raise ConsentRequired(owner, lacking=dead.notes["id"] if dead else "") from None
         if token is None or token.notes["binding"] != self.binding:
             raise ConsentRequired(owner)
         return token
