@@ -242,7 +242,8 @@ def test_a_client_without_elicitation_gets_text_and_passes_on_the_code(sidecar, 
             page = await asyncio.to_thread(User("work-account").consent, link_in(refusal.content[-1].text))
             assert (await client.call_tool("whoami")).structured_content["error"]["needs_code"]
             code = code_on(page.text)
-            assert data_of(await client.call_tool("sidegate_connect", {"code": code.lower()}))["connected"]
+            for _ in range(2):
+                assert data_of(await client.call_tool("sidegate_connect", {"code": code.lower()}))["connected"]
             assert await names_of(client) == ["sidegate_connect", "whoami"]
             assert data_of(await client.call_tool("whoami"))["user"] == "work-account"
             return code

@@ -97,7 +97,8 @@ class ConnectionHooks(ConnectionsFeature):
 
     async def _connect(self, flow: Flow, request: ToolRequest, attempt: Attempt) -> web.Response:
         owner = Owner.of(request.tool.settings.upstream or "", flow.caller)
-        if code := request.arguments.get("code"):
+        # A model may repeat a code that has done its work, and is then told how things stand.
+        if (code := request.arguments.get("code")) and await self._connections.is_pending(owner):
             await self._connections.confirm(Owner.managed_by(owner.upstream, flow.caller), str(code))
         elif await consent_of(flow, owner.upstream) is None:
             raise ConsentRequired(owner)
