@@ -58,7 +58,7 @@ def _encoded(flow: Flow, record: Record) -> bytes:
         "agent": caller.agent or None,
         "verified": caller.user.verified,
         "kind": action and action.kind,
-        "upstream": upstream and upstream.name,
+        "upstream": upstream.name if upstream else action and action.upstream,  # Sidegate may answer for it.
         "config_revision": plan.audit.revision,
         "policy_revision": plan.engine.revision,
     }

@@ -243,7 +243,9 @@ def test_a_client_without_elicitation_gets_text_and_passes_on_the_code(sidecar, 
             assert (await client.call_tool("whoami")).structured_content["error"]["needs_code"]
             code = code_on(page.text)
             for _ in range(2):
-                assert data_of(await client.call_tool("sidegate_connect", {"code": code.lower()}))["connected"]
+                assert data_of(await client.call_tool("sidegate_connect", {"code": code.lower()}))[
+                    "connected"
+                ]
             assert await names_of(client) == ["sidegate_connect", "whoami"]
             assert data_of(await client.call_tool("whoami"))["user"] == "work-account"
             return code
@@ -302,6 +304,7 @@ def test_a_session_is_its_callers_alone(sidecar, ann):
         {"Mcp-Session-Id": begun.headers["Mcp-Session-Id"]},
         {"jsonrpc": "2.0", "id": 2, "method": "ping"},
     )
+    assert sidecar.record(begun)["upstream"] == "notes"
     assert sidecar.post("/notes", ping, named("bob", **session)).status == 403
     assert sidecar.post("/notes", ping, named(ann, **session)).json["result"] == {}
     assert sidecar.call("DELETE", "/notes", None, named(ann, **session)).status == 200
@@ -627,6 +630,10 @@ def test_a_developer_alone_on_loopback_needs_no_code(start, provider, protected_
     alone.reload(merged(config, {"upstreams": {"notes": {"url": f"{protected_mcp.url}/other"}}}))
     assert account_of(alone, me, "notes.whoami") == "CONSENT_REQUIRED"
     assert alone.get("/connections", me).json["data"][0]["state"] == "outdated"
+    # That server publishes nothing. The log says what to set, and the link is not used up.
+    link = link_for(alone, me, "notes.whoami")
+    assert [User("me").consent(link).status_code for _ in range(2)] == [502, 502]
+    assert "Set `auth.authorization_url`" in alone.log
 
 
 @pytest.fixture
