@@ -11,6 +11,8 @@ from contextlib import aclosing
 
 from multidict import CIMultiDict
 
+from adapters import json_text
+from adapters.json_text import JsonObject
 from proxy.core.flow import Flow
 from proxy.detection.issued_keys import IN_BYTES, IN_TEXT, KEY_LENGTH, PREFIX, PREFIX_IN_BYTES
 from proxy.http.target import Target
@@ -23,22 +25,33 @@ _CUT_OFF = re.compile(rf"(?:{PREFIX}[a-z2-7]{{0,{KEY_LENGTH - 1}}}|{_STARTS})\Z"
 """Matches the end of a chunk that the next chunk may complete to a key."""
 
 
-def _stand_in(flow: Flow, key: str) -> str:
+def without_keys(value: JsonObject) -> JsonObject:
+    """Returns JSON data with a stand-in for every issued key, for a person who is shown it."""
+    if PREFIX_IN_BYTES not in (data := json_text.dump(value)):
+        return value
+    return json_text.parse_object(IN_BYTES.sub(lambda found: _stand_in(found[0].decode()).encode(), data))
+
+
+def _stand_in(key: str) -> str:
+    return f"redacted-{key_text.id_of(key)}-".ljust(_WHOLE_LENGTH, "x")
+
+
+def _as_sent(flow: Flow, key: str) -> str:
     key_id, own, route = key_text.id_of(key), flow.caller.context.issued_key, flow.route
     is_for_a_model = route.upstream.server is not None if route.upstream else route.endpoint == "agent"
     if is_for_a_model or (own and any(each.id == key_id for each in own.lineage())):
-        return f"redacted-{key_id}-".ljust(_WHOLE_LENGTH, "x")
+        return _stand_in(key)
     return key
 
 
 def masked(flow: Flow, data: bytes) -> bytes:
     if PREFIX_IN_BYTES not in data:
         return data
-    return IN_BYTES.sub(lambda found: _stand_in(flow, found[0].decode()).encode(), data)
+    return IN_BYTES.sub(lambda found: _as_sent(flow, found[0].decode()).encode(), data)
 
 
 def _masked_text(flow: Flow, text: str) -> str:
-    return IN_TEXT.sub(lambda found: _stand_in(flow, found[0]), text) if PREFIX in text else text
+    return IN_TEXT.sub(lambda found: _as_sent(flow, found[0]), text) if PREFIX in text else text
 
 
 def masked_chunks(flow: Flow, chunks: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes, None]:

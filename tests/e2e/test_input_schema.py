@@ -69,9 +69,28 @@ def configuration(url, opa):
         "redaction": {"to_upstream": ["email"], "tool_results": ["card"]},
         "screening": {"sensitive": ["card"]},
         "audit": {"claims": ["tenant"]},
+        "memory": {"enabled": True, "shared": {"peer": ["support"]}},
+        "knowledge": {"enabled": True},
         "totals": {"calls": {"per": ["user"]}},
     }
-    return merged(config, changes)
+    support = {"delegates_to": ["peer"], "knowledge": {"collections": ["docs"]}, "tools": ["*"]}
+    linked = {"kind": "mcp", "url": f"{url}/linked", "auth": {"type": "oauth_user"}}
+    more = {"agents": {"support": support, "peer": {"key": "sg-peer"}}, "upstreams": {"linked": linked}}
+    return merged(merged(config, changes), more)
+
+
+def delegate_and_recall(sidecar, headers):
+    (sidecar.folder / "note.txt").write_text("Refunds take a week.")
+    assert command("knowledge", "add", "note.txt", "--collection", "docs", cwd=sidecar.folder).returncode == 0
+    yield sidecar.post("/tools/memory.search", {"query": "refunds", "collection": "docs"}, headers)
+    yield sidecar.post("/tools/memory.list", {"kind": "long_term", "agent": "peer"}, headers)
+    yield (delegated := sidecar.post("/agent/v1/delegate", {"agent": "peer"}, headers))
+    yield sidecar.get("/tools", {"X-Sidegate-Key": delegated.json["key"]})
+    no_tenant = endpoints.bearer("bo", "sidegate")["Authorization"].split()[1]
+    yield sidecar.get(
+        "/tools",
+        {"X-Sidegate-Key": "sg-peer", "X-Sidegate-User-Token": no_tenant, "X-Sidegate-Tenant": "acme"},
+    )
 
 
 def call_at_every_endpoint(sidecar, upstream, headers):
@@ -117,12 +136,13 @@ def test_real_inputs_fit_and_together_have_every_field(start, upstream, classifi
             for headers in ({}, stated | {"X-Sidegate-User-Token": token})
             for response in call_at_every_endpoint(sidecar, upstream, headers)
         ]
-        assert {each.status for each in responses} == {200}
+        further = list(delegate_and_recall(sidecar, {"X-Sidegate-User-Token": token}))
+        assert {each.status for each in responses + further} == {200}
         recorded = [sidecar.record(each)["policy"]["input"] for each in responses]
         asked = [each.json["input"] for each in opa.received]
 
     assert [fault for each in asked + recorded for fault in faults(each)] == []
-    assert set(fields_of(SCHEMA)) - set(fields_in(asked)) == set()
+    assert sorted(set(fields_of(SCHEMA)) - set(fields_in(asked))) == []
     assert {each["action"].get("stage", each["action"]["kind"]) for each in asked} == {
         *("model", "request", "offer", "propose", "execute")
     }

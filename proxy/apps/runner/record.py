@@ -11,6 +11,8 @@ from proxy.core.inbound import UsageTotals
 from proxy.errors import ProxyError
 
 FORMAT_VERSION = 1
+_OPTIONAL = ("key_id", "delegators", "child", "is_masked")
+"""The fields that are stored only when set, so that an ordinary run is still one of format 1."""
 
 Status = Literal["running", "paused", "completed", "partial", "failed", "cancelled"]
 StepKind = Literal["tool", "delegate", "model", "plan", "read", "question", "confirm", "branch", "answer"]
@@ -136,9 +138,8 @@ class Run:
 
     def packed(self) -> bytes:
         tab = [self.tab.input, self.tab.output, None if self.tab.cost is None else str(self.tab.cost)]
-        return json_text.dump(
-            {**vars(self), "format": FORMAT_VERSION, "tab": tab, "steps": list(map(vars, self.steps))}
-        )
+        steps = list(map(_members_of, self.steps))
+        return json_text.dump({**_members_of(self), "format": FORMAT_VERSION, "tab": tab, "steps": steps})
 
     @classmethod
     def unpack(cls, packed: bytes) -> "Run":
@@ -149,3 +150,7 @@ class Run:
         members["tab"] = UsageTotals(tokens_in, tokens_out, None if cost is None else int(cost))
         members["steps"] = [Step(**each) for each in members["steps"]]
         return cls(**members)
+
+
+def _members_of(stored: Run | Step) -> JsonObject:
+    return {name: each for name, each in vars(stored).items() if each or name not in _OPTIONAL}

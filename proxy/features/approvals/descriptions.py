@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from adapters.json_text import JsonObject
 from proxy.clock import timestamp
 from proxy.config.sections.tools import Approvers
+from proxy.core.key_masking import without_keys
 from proxy.detection import sensitive
 from proxy.features.approvals.signatures import Signature
 from proxy.features.approvals.store.base import Entry
@@ -44,7 +45,7 @@ def describe(catalog: Catalog, entry: Entry, signatures: Sequence[Signature] = (
         shown["approvers"] = [
             group.as_json() | {"approved_by": _signer(group, signatures)} for group in needed
         ]
-    return shown | {
+    shown |= {
         "tool": snapshot.tool or None,
         "arguments": None
         if snapshot.is_cut
@@ -58,6 +59,7 @@ def describe(catalog: Catalog, entry: Entry, signatures: Sequence[Signature] = (
         "door": snapshot.door,
         "request_id": snapshot.request_id or None,
     }
+    return without_keys(shown)
 
 
 def approvers_of(catalog: Catalog, entry: Entry, snapshot: Snapshot) -> list[ApproverGroup]:
