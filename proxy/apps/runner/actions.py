@@ -111,7 +111,7 @@ def _apply_reply(client: RunClient, step: Step, reply: Reply, share: int, *, may
         raise Stop("paused", refusal.code, refusal.message)
     if refusal.code == "SUSPENDED" and refusal.reasons[0]["part"] != "action" and not has_ending:
         raise Stop.by(refusal)  # It is the caller that is suspended, so no other step could be made either.
-    if code_of(refusal) == "USER_TOKEN_EXPIRED" and not has_ending:  # Resuming the run brings a new JWT.
+    if code_of(refusal) == "USER_TOKEN_EXPIRED" and not reply.is_stored:  # Resuming brings a new JWT.
         raise Stop("paused", "USER_TOKEN_EXPIRED", refusal.message)
     if refusal.code == "CONSENT_REQUIRED" and reply.outcome != "unknown":  # Its message has the link.
         raise Stop("paused", refusal.code, refusal.message)
