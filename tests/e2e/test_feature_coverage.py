@@ -15,11 +15,13 @@ import pytest
 import proxy.ingress
 from proxy.core.ingress import Ingress
 from proxy.generation import feature_classes
+from proxy.upstream.auth.oauth.token import claims_in
 from tests.support import batch_ingresses, caches, endpoints, hosted_claude, interactions, media
 from tests.support.batch_ingresses import at_creation, at_results
 from tests.support.bedrock import at_converse, bedrock_upstream
 from tests.support.classifiers import ALL, HARM
 from tests.support.model_responses import Reply
+from tests.support.oauth.provider import CLIENT_ID, CLIENT_SECRET
 from tests.support.programs import eventually
 from tests.support.sidecar import CHAT, FREE_PORTS, Sidecar, prompt
 from tests.support.sockets import coverage as sockets
@@ -96,6 +98,15 @@ def signed_out(module_sidecar, shared_upstream):
     config = configuration(shared_upstream.url) | {"jwt": jwt}
     config["agents"]["support"]["require_jwt"] = True
     config["upstreams"]["files"]["auth"] = {"type": "bearer", "token": "made-up-files-token"}
+    return module_sidecar(config)
+
+
+@pytest.fixture(scope="module")
+def with_tokens(module_sidecar, shared_upstream, shared_provider):
+    config = configuration(shared_upstream.url)
+    client = {"token_url": shared_provider.token_url, "client_id": CLIENT_ID, "client_secret": CLIENT_SECRET}
+    for upstream in [each for each in config["upstreams"].values() if "url" in each]:
+        upstream |= {"api_key": None, "auth": {"type": "oauth_client", "resource": "urn:mock"} | client}
     return module_sidecar(config)
 
 
@@ -482,6 +493,13 @@ def sign_in(pair):
     assert "resource_metadata" in pair.ready()().headers["WWW-Authenticate"]
 
 
+def oauth(pair):
+    pair.ready()()
+    requests = pair.upstream.handshakes or pair.upstream.received
+    sent = {each.headers["Authorization"].removeprefix("Bearer ") for each in requests}
+    assert [claims_in(each)["aud"] for each in sent] == ["urn:mock"]
+
+
 def tracing(pair):
     assert pair.sidecar.record(pair.ready()())["trace_id"]
 
@@ -501,6 +519,7 @@ APART = {
     "pins": "pinned",
     "sign_in": "signed_out",
     "connections": "unconnected",
+    "oauth": "with_tokens",
     "shadow": "shadowed",
     "guardrails": "guarded",
     "history": "stateful",
@@ -531,6 +550,7 @@ CHECKS = {
         sign_in,
         pins,
         connections,
+        oauth,
     )
 }
 

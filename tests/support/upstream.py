@@ -137,6 +137,7 @@ class _Handler(socketserver.StreamRequestHandler):
             while request_line := self.rfile.readline():
                 exchange = Exchange(self.connection, self.rfile, request_line, self.server.id_suffix())
                 if self.server.on_handshake and exchange.headers["Upgrade"]:
+                    self.server.handshakes.append(exchange)
                     self.server.on_handshake(exchange)
                     return
                 if self.server.reads_bodies:
@@ -166,7 +167,7 @@ class Upstream(socketserver.ThreadingTCPServer):
         self.reset()
 
     def reset(self):
-        self.received = []
+        self.received, self.handshakes = [], []
         self.replies("Hello", " there.")
         self.reads_bodies = True
         self.lets_batches_be_followed = False
