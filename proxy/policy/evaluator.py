@@ -6,12 +6,14 @@ to one major.
 """
 
 import ctypes
+import logging
 import math
 import re
 from typing import Any, cast
 
 import wasmtime
 from opapywasm import OpaWasmError, OpaWasmPolicy
+from opapywasm import runtime as library_runtime
 from opapywasm.runtime import EpochTicker
 from wasmtime import _ffi
 from wasmtime._func import enter_wasm
@@ -21,6 +23,12 @@ EVALUATION_ERRORS = (OpaWasmError, wasmtime.Trap, wasmtime.WasmtimeError, ValueE
 
 # The library's timeout is a thread that wakes a hundred times a second, even in an idle pod.
 EpochTicker.tick_seconds = 0.1
+
+# The library gives every module 128 KiB at first, and tries again with more only after a trap. A module with
+# more constants than that declares what it needs, and so fails with an error of linking instead.
+_is_overflow = library_runtime._is_memory_overflow_trap
+library_runtime._is_memory_overflow_trap = lambda exc: _is_overflow(exc) or "`env::memory`" in str(exc)
+library_runtime.logger.setLevel(logging.ERROR)  # It would warn of that at each instantiation.
 
 ffi: Any = _ffi
 _PAGE = 64 * 1024

@@ -107,7 +107,7 @@ def test_a_products_own_loop_is_scored_and_replayed(evaluate, upstream, tmp_path
 
 
 def test_the_documented_examples_work(evaluate, upstream, tmp_path):
-    (config, flow), (cases,) = (
+    (config, flow, _), (cases,) = (
         re.findall(r"```yaml\n(.*?)```", (ROOT / f"docs/guides/{each}.md").read_text(), re.DOTALL)
         for each in ("runner", "evaluation")
     )

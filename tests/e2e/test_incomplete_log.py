@@ -71,9 +71,9 @@ def test_each_route_that_reads_the_log_says_so_and_gives_a_tenant_no_details(sta
     sidecar = start(configuration(upstream.url))
     upstream.replies("Hello")
     request_id = sidecar.record(sidecar.post(CHAT, prompt(), stated("mei")))["request_id"]
-    targets = [
-        each.path.replace("([^/]+)", request_id) for each in ROUTES if each.recorded is not Recorded.NEVER
-    ]
+    recorded = [each.path for each in ROUTES if each.recorded is not Recorded.NEVER]
+    of_stores = ("/api/connections", "/api/definitions")
+    targets = [each.replace("([^/]+)", request_id) for each in recorded if each not in of_stores]
     assert [sidecar.admin(each, ADMIN).json.get("incomplete") for each in targets] == [None] * 6
     (sidecar.audit_dir / "0000000a.head").write_text(f"{3:020d} {'a' * 64}\n")
     for target in targets:

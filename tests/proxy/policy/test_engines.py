@@ -289,6 +289,13 @@ def test_a_rule_that_just_misses_the_decision_is_warned_of(caplog, rule, warning
     assert [warning in each for each in caplog.messages] == [True] * bool(warning)
 
 
+def test_rules_with_many_constants_load(tmp_path, run, caplog):
+    engine = engine_for(dir=folder_with(tmp_path, f'package sidegate\n\ndeny contains "{"x" * 300_000}"\n'))
+    assert max(len(each["message"]) for each in run(engine.decide(b"{}")).reasons) == 300_000
+    assert caplog.records == []
+    run(engine.close())
+
+
 def test_a_large_input_is_decided_and_its_memory_given_back(user_rules, run):
     engine = engine_for(dir=user_rules)
     assert not run(engine.decide(refund(amount=501, rows=[{"a": 1}] * 100_000))).allow
