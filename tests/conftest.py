@@ -12,7 +12,7 @@ from tests.support.redis_servers import Redis
 from tests.support.sidecar import Sidecar
 from tests.support.upstream import Upstream
 
-pytest_plugins = ["tests.support.oauth.fixtures"]
+pytest_plugins = ["tests.support.oauth.fixtures", "tests.support.timeouts"]
 
 programs.clear_provider_variables()
 code_cache.turn_on()
