@@ -28,9 +28,10 @@ async def test_only_a_further_cancellation_cuts_the_hooks_short(noticed_by, canc
         is_waiting.set()
         read.append(await has_usage.wait())
 
-    flow = SimpleNamespace(attempt=Mock(ModelAttempt), hooks=SimpleNamespace(on_disconnect=[read_usage]))
+    hooks = SimpleNamespace(on_disconnect=[read_usage])
+    flow = SimpleNamespace(attempt=Mock(ModelAttempt), hooks=hooks, stopped_by=None)
     handler = asyncio.create_task(after_disconnect(flow, noticed_by))
-    await is_waiting.wait()
+    await asyncio.wait_for(is_waiting.wait(), 30)
     for _ in range(cancellations):
         handler.cancel()
         await asyncio.sleep(0)
