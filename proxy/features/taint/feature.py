@@ -20,6 +20,7 @@ from proxy.core.taint import Taint
 from proxy.features.taint import labels, proposers
 from proxy.features.taint.labels import CallerLabels
 from proxy.features.taint.links import Links
+from proxy.features.taint.recent_flags import RecentFlags
 from proxy.features.taint.stored import (
     SESSION_KEPT_FOR,
     TaintState,
@@ -54,6 +55,10 @@ class TaintFeature(Feature):
             required_labels=frozenset() if outage == "allow" else given,
         )
         self._caller_labels = CallerLabels(self._store)
+        self._recent_flags = RecentFlags(self._store)
+        self._in_delegation = {
+            agent for name, each in config.agents.items() for to in each.delegates_to for agent in (name, to)
+        }
         self._links = Links(self._store, config.approvals.expires)
         self._flagged = context.host.metrics.counter(
             "flagged_calls", "Calls with a flag of taint.", "agent", "flag"
@@ -68,6 +73,8 @@ class TaintFeature(Feature):
             _read_history(flow, request)
         if subrequest := flow.inbound.subrequest:
             flow.facts.taint |= Taint.labelled(subrequest.principal.data_labels)
+        if flow.caller.agent in self._in_delegation and _is_delegated_without_a_session(flow):
+            await self._recent_flags.recall(flow)
         if isinstance(request, ModelRequest):
             if flow.caller.context.session or request.summary.stored:
                 await self._follow_conversation(flow, request)
@@ -105,6 +112,11 @@ class TaintFeature(Feature):
         request = permit.request
         if flow.facts.taint.labels and isinstance(request, ModelRequest):
             await self._caller_labels.add(flow, flow.state[TaintState].own_labels)
+        if flow.caller.agent in self._in_delegation:
+            if isinstance(request, ModelRequest):
+                await self._add_to_recent(flow, flow.facts.taint)
+            elif isinstance(request, ToolRequest) and request.tool.settings.untrusted:
+                await self._add_to_recent(flow, flag_sources.untrusted(flow, request.tool.name))
         if not flow.caller.context.session:
             return
         if isinstance(request, ModelRequest) and _is_of_a_session(flow, request):
@@ -150,7 +162,7 @@ class TaintFeature(Feature):
             await self._add_result(flow, attempt)
 
     async def on_result(self, flow: Flow, attempt: Attempt, result: ResultContent) -> None:
-        if self._has_labels or flow.caller.context.session:
+        if self._has_labels or flow.caller.context.session or flow.caller.agent in self._in_delegation:
             await self._add_result(flow, attempt)
 
     async def _add_result(self, flow: Flow, attempt: Attempt) -> None:
@@ -164,6 +176,12 @@ class TaintFeature(Feature):
             await self._caller_labels.add(flow, facts.result_taint.labels)
         if flow.caller.context.session:
             await self._add_to_session(flow, facts.result_taint)
+        if flow.caller.agent in self._in_delegation:
+            await self._add_to_recent(flow, facts.result_taint)
+
+    async def _add_to_recent(self, flow: Flow, taint: Taint) -> None:
+        if taint.flags and flow.plan.identities.agents[flow.caller.agents[0]].delegates_to:
+            await self._recent_flags.add(flow, taint)
 
     async def _add_to_session(self, flow: Flow, taint: Taint) -> None:
         state = flow.state[TaintState]
@@ -199,6 +217,10 @@ def _read_history(flow: Flow, request: ModelRequest) -> None:
     flow.facts.taint |= labels.of_tools(flow, names, request.hosted_tools)
     flow.facts.taint |= labels.of_built_in_results(flow, request)
     flow.state[TaintState].own_labels = flow.facts.taint.labels
+
+
+def _is_delegated_without_a_session(flow: Flow) -> bool:
+    return len(flow.caller.agents) > 1 and not flow.caller.root_session
 
 
 def _is_of_a_session(flow: Flow, request: ModelRequest) -> bool:
