@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 import secrets
 
 from proxy.detection.issued_keys import KEY_LENGTH, PREFIX
@@ -22,6 +23,10 @@ def digest_of(key: str) -> str:
 def id_of(key: str) -> str:
     """Returns the key's id. It is a part of the hash, so a key that has leaked shows which id to revoke."""
     return "key_" + _letters(hashlib.sha256(key.encode(errors="replace")).digest()[:15])[:_ID_LENGTH]
+
+
+def is_id(text: str) -> bool:
+    return re.fullmatch(f"key_[a-z2-7]{{{_ID_LENGTH}}}", text) is not None
 
 
 def _letters(data: bytes) -> str:

@@ -128,7 +128,7 @@ class Comparison:
         for simulator, state, taint in zip(self._simulators, self._states, taints, strict=True):
             state.untrusted.note(record)
             call = SimulatedCall(state, record, now, is_redacted=self._is_redacted)
-            is_observed = simulator.only_observes(record["agent"])
+            is_observed = all(map(simulator.only_observes, recorded_decisions.chain_of(record)))
             sides.append(_Side(simulator, call, taint if any(taints) else None, is_observed))
         recorded = record["policy"]["input"]["context"].get("data_labels", ())
         if untraced := set(recorded) - sides[0].call.labels.keys():

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from adapters.json_text import JsonObject
 from adapters.openapi.names import snake_case, unused
-from proxy.simulation.recorded_decisions import OTHER_ARGUMENTS, is_masked
+from proxy.simulation.recorded_decisions import OTHER_ARGUMENTS, chain_of, is_masked
 
 MAX_SHAPES = 5000
 _MAX_SIBLINGS = 20
@@ -77,7 +77,8 @@ class Endpoint:
     method: str
     segments: Segments
     shape: Shape = field(default_factory=Shape)
-    agents: Counter[str] = field(default_factory=Counter)
+    chains: Counter[tuple[str, ...]] = field(default_factory=Counter)
+    """The number of calls by each agent, together with those that delegated to it."""
 
     @property
     def in_path(self) -> list[str]:
@@ -140,7 +141,7 @@ class Endpoints:
                 return False
         endpoint = self._found.setdefault(key, Endpoint(*key))
         endpoint.shape.add(record.get("argument_types"))
-        endpoint.agents[record["agent"]] += 1
+        endpoint.chains[chain_of(record)] += 1
         return True
 
     def __iter__(self) -> Iterator[Endpoint]:
@@ -167,7 +168,7 @@ class Endpoints:
                     merged = Endpoint(*key)
                     for each in family:
                         merged.shape.merge(each.shape)
-                        merged.agents.update(each.agents)
+                        merged.chains.update(each.chains)
                         del self._found[each.upstream, each.method, each.segments]
                     self._found[key] = merged
 

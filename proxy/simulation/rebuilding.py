@@ -14,7 +14,7 @@ from proxy.identity import key_users, users
 from proxy.identity.caller import User
 from proxy.policy.inputs import Action
 from proxy.routing import rules
-from proxy.simulation.recorded_decisions import ARGUMENTS, InputPath, RecordedDecision, masked_in
+from proxy.simulation.recorded_decisions import ARGUMENTS, InputPath, RecordedDecision, chain_of, masked_in
 from proxy.tools.catalog import Catalog, Tool, spelling_for_models
 from proxy.tools.routes import Routes
 
@@ -55,7 +55,7 @@ def user_in(config: Config, record: JsonObject, *, is_listed: bool) -> User:
     Without `is_listed`, the id cannot be looked up in `users`, so the user keeps the recorded roles.
     """
     name, then = record["agent"], record["policy"]["input"]["user"]
-    for each in record.get("agent_chain") or [name]:
+    for each in chain_of(record):
         if each not in config.agents:
             why = f"There is no agent '{each}'."
             raise ProxyError.because("UNAUTHENTICATED", "agent", "UNAUTHENTICATED", why)

@@ -90,6 +90,11 @@ def of_tools(record: JsonObject) -> Iterator[RecordedDecision]:
         yield RecordedDecision(record, each["action"], each, "propose")
 
 
+def chain_of(record: JsonObject) -> tuple[str, ...]:
+    """Returns the agents that delegated a recorded call, and then its own."""
+    return tuple(record.get("agent_chain") or [record["agent"]])
+
+
 def is_masked(value: Any) -> bool:
     """Returns whether a value looks masked. A false yes only makes a decision count as `unjudged`."""
     return isinstance(value, str) and _MASKED.search(value) is not None

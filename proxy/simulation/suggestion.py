@@ -13,7 +13,7 @@ from proxy.config.sections.identity import LEVELS, Level
 from proxy.config.sections.routing import AUTO
 from proxy.simulation import recorded_decisions
 from proxy.simulation.endpoints import Endpoint, Endpoints, Shape
-from proxy.simulation.recorded_decisions import RecordedDecision
+from proxy.simulation.recorded_decisions import RecordedDecision, chain_of
 from proxy.tools import output_tools
 from proxy.tools.catalog import Catalog, spelling_for_models
 
@@ -38,32 +38,51 @@ class Needs:
     level: int = 0
     """The highest permission that a tool needed, as an index into LEVELS."""
 
+    def add(self, other: "Needs") -> None:
+        self.models.update(other.models)
+        self.tools.update(other.tools)
+        self.offered |= other.offered
+        self.level = max(self.level, other.level)
+
 
 class Suggestion:
     """The grants, tool descriptors and passthrough paths that would cover the recorded calls."""
 
-    def __init__(self, config: Config, records: Iterable[JsonObject], *, keeps_offered: bool) -> None:
+    def __init__(
+        self, config: Config, records: Iterable[JsonObject], *, keeps_offered: bool, only: str | None = None
+    ) -> None:
+        """With `only`, it covers the calls of that agent and of its delegates, and grants to no other."""
         self._config = config
         self._catalog = Catalog(config, {})
         self._endpoints = Endpoints()
         self._undeclared: defaultdict[str, Shape] = defaultdict(Shape)
         self._described: set[tuple[str, str, str]] = set()
         self.calls = 0
-        self.agents: defaultdict[str, Needs] = defaultdict(Needs)
+        self._chains: defaultdict[tuple[str, ...], Needs] = defaultdict(Needs)
         self.tools: dict[str, JsonObject] = {}
         self.passthrough: defaultdict[str, set[str]] = defaultdict(set)
         self.left_out: Counter[tuple[str, str, str]] = Counter()
         """The number of calls that get no grant, by agent, name and reason."""
         for record in records:
-            if record.get("agent") in config.agents and (call := recorded_decisions.of_call(record)):
+            is_wanted = record.get("agent") in config.agents and only in (None, *chain_of(record))
+            if is_wanted and (call := recorded_decisions.of_call(record)):
                 self._read(record, call)
         for endpoint in self._endpoints:
             self._describe(endpoint)
+        self.agents = self._needs_of_agents(only)
         self._declare_the_rest()
         self._respell_needs()
         self._grant_what_runs_need()
         if keeps_offered:
             self._grant_offered()
+
+    def _needs_of_agents(self, only: str | None) -> dict[str, Needs]:
+        """Returns the needs of each agent that made a call. A delegator needs what its delegates used too."""
+        agents = {chain[-1]: Needs() for chain in self._chains if only in (None, chain[-1])}
+        for chain, needs in self._chains.items():
+            for name in agents.keys() & chain:
+                agents[name].add(needs)
+        return agents
 
     def _declare_the_rest(self) -> None:
         """Declares the tools that models called, and that no descriptor or endpoint accounts for."""
@@ -108,7 +127,7 @@ class Suggestion:
 
     def _read(self, record: JsonObject, call: RecordedDecision) -> None:
         self.calls += 1
-        needs, action = self.agents[record["agent"]], call.action
+        needs, action = self._chains[chain_of(record)], call.action
         if not self._is_worth_granting(call):
             return
         if call.stage == "model":
@@ -141,7 +160,7 @@ class Suggestion:
     def _is_worth_granting(self, original: RecordedDecision) -> bool:
         """Returns whether a decision should lead to a grant. If not, it records the reason."""
         record, name = original.record, original.action["name"]
-        needs, is_own = self.agents[record["agent"]], original.stage not in ("offer", "propose")
+        needs, is_own = self._chains[chain_of(record)], original.stage not in ("offer", "propose")
         if codes := {each["code"] for each in original.recorded["reasons"]} - _FIXED_BY_A_GRANT:
             why = ", ".join(sorted(codes))
         elif not original.recorded["allow"] and record.get("mode") != "observe":
@@ -202,8 +221,8 @@ class Suggestion:
         is_a_tool = upstream.kind == "http" and not endpoint.shape.unread and endpoint.method in _METHODS
         if why := self._why_not_described(endpoint, is_a_tool):
             request = f"{endpoint.method} /{endpoint.upstream}{endpoint.template}"
-            for agent, calls in endpoint.agents.items():
-                self.left_out[agent, request, why] += calls
+            for chain, calls in endpoint.chains.items():
+                self.left_out[chain[-1], request, why] += calls
             return
         if is_a_tool:
             name = self._name_for(endpoint)
@@ -217,8 +236,8 @@ class Suggestion:
         else:  # As a tool, it would be refused for a body that cannot be read.
             name = f"{endpoint.upstream}.passthrough"
             self.passthrough[endpoint.upstream].add(endpoint.template)
-        for agent, calls in endpoint.agents.items() if not upstream.is_provider else ():
-            self._grant(self.agents[agent], name, permission, calls)
+        for chain, calls in endpoint.chains.items() if not upstream.is_provider else ():
+            self._grant(self._chains[chain], name, permission, calls)
 
     def _why_not_described(self, endpoint: Endpoint, is_a_tool: bool) -> str | None:
         if is_a_tool and endpoint.lenient_route in self._described:

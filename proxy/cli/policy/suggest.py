@@ -24,8 +24,11 @@ from proxy.simulation.suggestion import Suggestion
 def suggest(arguments: Namespace) -> int:
     source = source_of(arguments)
     config = loader.load_for_review(source).config
+    only = arguments.by_agent
+    if only in config.agents and config.agents[only].delegates_to:  # Its delegates' calls need its grants.
+        arguments.by_agent = None
     with recorded_calls(arguments, "Reading") as records:
-        suggestion = Suggestion(config, records, keeps_offered=arguments.keep_offered)
+        suggestion = Suggestion(config, records, keeps_offered=arguments.keep_offered, only=only)
     if not suggestion.calls:
         raise CommandError("no recorded call matches; run the products in `mode: observe` first")
     content = yaml_text.edited(loader.content_of(source), list(_changes(config, suggestion))).encode()

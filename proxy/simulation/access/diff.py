@@ -91,10 +91,13 @@ class AccessDiff:
             yield AccessChange(
                 "gain" if now else "loss", agent, "agent", "calls without a key", [EVERYONE], why
             )
-        old, new = (set(x.agents[agent].direct_access if agent in x.agents else ()) for x in self._configs)
-        for way in sorted(old ^ new):
-            why = f"it is {'now' if way in new else 'no longer'} in direct_access"
-            yield AccessChange("gain" if way in new else "loss", agent, "agent", way, [EVERYONE], why)
+        for key, title in (("direct_access", ""), ("delegates_to", "delegation to ")):
+            old, new = (set(getattr(x.agents.get(agent), key, ())) for x in self._configs)
+            for each in sorted(old ^ new):
+                why = f"it is {'now' if each in new else 'no longer'} in {key}"
+                yield AccessChange(
+                    "gain" if each in new else "loss", agent, "agent", title + each, [EVERYONE], why
+                )
 
     async def _of_targets(self, agent: str) -> list[AccessChange]:
         groups = self._alike(agent)

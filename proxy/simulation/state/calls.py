@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 from adapters.json_text import JsonObject
 from adapters.tools import tool_results
+from proxy.identity import key_text
 from proxy.policy.history import CallOutcome
-from proxy.simulation.recorded_decisions import RecordedDecision, is_masked
+from proxy.simulation.recorded_decisions import RecordedDecision, chain_of, is_masked
 from proxy.tools.catalog import Tool
 
 FORGOTTEN = "some earlier calls are not known"
@@ -16,7 +17,7 @@ _UNANSWERED = ("UPSTREAM_FAILED", "UPSTREAM_TIMEOUT")
 
 
 class Caller(NamedTuple):
-    """The caller and the session of a recorded call."""
+    """The caller and the session of a recorded call. A delegated call has those of its first delegator."""
 
     agent: str
     tenant: str | None
@@ -29,7 +30,8 @@ class Caller(NamedTuple):
     def of(cls, record: JsonObject, *, is_redacted: bool) -> "Caller":
         names = {name: record.get(name) for name in ("tenant", "user", "session")}
         masked = frozenset(name for name, each in names.items() if is_redacted and is_masked(each))
-        return cls(record["agent"], names["tenant"], names["user"], names["session"], masked)
+        caller = cls(chain_of(record)[0], names["tenant"], names["user"], names["session"], masked)
+        return caller.without_session() if caller.user and has_made_up_session(record) else caller
 
     def without_session(self) -> "Caller":
         return self._replace(session=None, masked=self.masked - {"session"})
@@ -55,6 +57,11 @@ class Ending(NamedTuple):
     """Whether the call reached its tool, and so stays in a history."""
     may_have_run: bool | None = True
     """Whether the call may have had an effect, and so stays in a total."""
+
+
+def has_made_up_session(record: JsonObject) -> bool:
+    """Returns whether the call's chain was given no session, and so has its first key's id for one."""
+    return "agent_chain" in record and key_text.is_id(record.get("session") or "")
 
 
 def conversation_in(record: JsonObject) -> JsonObject:

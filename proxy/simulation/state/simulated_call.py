@@ -7,7 +7,7 @@ from proxy.identity.caller import User
 from proxy.policy import history
 from proxy.policy.history import Entry
 from proxy.policy.inputs import Action
-from proxy.simulation.recorded_decisions import InputPath, Outcome, RecordedDecision, hides_any
+from proxy.simulation.recorded_decisions import InputPath, Outcome, RecordedDecision, chain_of, hides_any
 from proxy.simulation.state import calls, histories, totals
 from proxy.simulation.state.calls import FORGOTTEN, NOTHING_SHOWN, Caller, Ending
 from proxy.simulation.state.facts import Facts, Range
@@ -118,7 +118,8 @@ class SimulatedCall:
         """Returns the action's claim on each total that policy sees with it. Raises InvalidAmount."""
         if not self._state.config.totals:
             return []
-        claims = self._state.totals.claims(self._caller, user, action, lost)
+        caller = self._caller.without_session() if calls.has_made_up_session(self._record) else self._caller
+        claims = self._state.totals.claims(caller, chain_of(self._record), user, action, lost)
         return (
             [Claim(x.charge._replace(amount=0, proposal="")) for x in claims] if self._is_repeat else claims
         )
@@ -257,7 +258,7 @@ class SimulatedCall:
         alike = state.labelled_alike if self._was_made else set()
         recorded = dict.fromkeys(alike.intersection(self._record.get("result_labels", ())), "")
         arguments = self._record["policy"]["input"]["action"].get("arguments") or {}
-        possible = state.labels.of_built_in(tool.name, self._caller.agent, arguments) - alike
+        possible = state.labels.of_built_in(tool.name, self._record["agent"], arguments) - alike
         return joined(own, recorded, dict.fromkeys(possible, _UNTRACED))
 
     def _end_entry(self, tool: Tool, entry: Entry, ending: Ending, doubt: str) -> None:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import NamedTuple
@@ -108,7 +109,9 @@ class SimulatedTotals:
             self._by_masks[masked] = Totals(settings, self._catalog), doubts
         return self._by_masks[masked]
 
-    def claims(self, caller: Caller, user: User, action: Action, lost: list[InputPath]) -> list[Claim]:
+    def claims(
+        self, caller: Caller, chain: Sequence[str], user: User, action: Action, lost: list[InputPath]
+    ) -> list[Claim]:
         """Returns a claim on each total that policy sees with this action. Raises InvalidAmount."""
         paths = {name: each.sum.split(".") for name, each in self._settings.items() if each.sum}
         arguments = (action.details or {}).get("arguments")
@@ -120,7 +123,7 @@ class SimulatedTotals:
                 _set_to_one(given, path)
             action = replace(action, details=action.details | {"arguments": given})
         (rules, unsure), claims = self._totals_for(caller.masked), []
-        for charge in rules.charges(caller.agent, user, caller.session, action):
+        for charge in rules.charges(chain[-1], user, caller.session, action, chain[:-1]):
             name, per = charge.name, self._settings[charge.name].per
             why = unsure.get(name, "")
             if charge.amount and name in paths and paths[name][0] in unknown:

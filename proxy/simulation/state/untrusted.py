@@ -3,6 +3,7 @@
 from cachetools import FIFOCache
 
 from adapters.json_text import JsonObject
+from proxy.simulation.recorded_decisions import chain_of
 from proxy.simulation.state import calls
 from proxy.tools.catalog import Catalog
 
@@ -37,4 +38,4 @@ class UntrustedContent:
 
 def _session_of(record: JsonObject) -> object:
     session = record.get("session")
-    return session and (record["agent"], record.get("tenant"), record["user"], session)
+    return session and (chain_of(record)[0], record.get("tenant"), record["user"], session)

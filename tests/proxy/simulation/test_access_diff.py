@@ -110,6 +110,7 @@ def diff(run):
         ({}, {"default_agent": "support"}, {"calls without a key": "everyone"}),
         ({}, {"mode": "observe"}, {"every call": "everyone"}),
         ({}, support(direct_access=["client_secrets"]), {"client_secrets": "everyone"}),
+        ({}, support(delegates_to=["support"]), {"delegation to support": "everyone"}),
         (
             {},
             {"upstreams": {"local": {"kind": "openai", "url": "http://127.0.0.1:9"}}},
