@@ -92,9 +92,12 @@ async def ask_model(host: Host, principal: Principal, endpoint: str, body: JsonO
     return await send(host, Subrequest(principal, "POST", endpoint, json_text.dump(body), upstream=mount))
 
 
-async def delegate(host: Host, principal: Principal, terms: JsonObject) -> Principal:
+async def delegate(host: Host, principal: Principal, terms: JsonObject, proposed_by: str = "") -> Principal:
     """Delegates as `POST /agent/v1/delegate` does, and returns the principal of the agent in `terms`."""
-    reply = await send(host, Subrequest(principal, "POST", "/agent/v1/delegate", json_text.dump(terms)))
+    body = json_text.dump(terms)
+    reply = await send(
+        host, Subrequest(principal, "POST", "/agent/v1/delegate", body, proposed_by=proposed_by)
+    )
     if reply.error:
         raise reply.error
     key = await host.plan.keys.confirmed(reply.body["id"])

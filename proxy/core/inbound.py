@@ -73,6 +73,8 @@ class Subrequest(NamedTuple):
     """The upstream that the subrequest is addressed to, if its path has no prefix that says so."""
     wants_all_rows: bool = False
     """Whether a tool's result must not be paged, because nothing would ask for the next page."""
+    proposed_by: str = ""
+    """The id of the model call that asked for a delegation, which joins the two in one trace."""
 
 
 class Child(NamedTuple):

@@ -23,6 +23,8 @@ def configuration(url):
     agents = agent("desk") | agent("research", description="Finds orders.") | agent("reader")
     agents |= agent("fixed", planning="flow", flow=flow)
     changes = {name: {"delegates_to": ["research"]} for name in ("desk", "fixed", "reader")}
+    agents |= agent("lead") | agent("solo")
+    changes |= {"lead": {"delegates_to": ["desk"]}, "solo": {"delegates_to": ["solo"]}}
     changes["reader"]["tools"] = ["crm.get"]
     return runs.runner_configuration(url, merged(agents, changes), approvals={"wait": "50ms"})
 
@@ -76,6 +78,59 @@ def test_its_approval_and_its_question_pause_the_first_run(sidecar, upstream):
     assert (ending(run), calls(upstream)) == (("completed", None), ["refund"])
     assert "尾号 42" in str(prompts(upstream)[-2]["messages"])
     assert run["usage"] == {"input": 55, "output": 20}
+
+
+def hand_over(to, message="Look into it."):
+    return "agent_delegate", {"agent": to, "message": message}
+
+
+def test_an_agent_that_hands_a_step_to_itself_goes_on_after_a_question(sidecar, upstream):
+    script(upstream, hand_over("solo"), ("agent_ask", {"question": "哪张卡?"}), "Found.", "Done.")
+    run = (product := Product(sidecar, "solo")).run()
+    assert steps(product.resume(run, message="尾号 42")) == [("agent.delegate", "ok"), ("model", "ok")]
+
+
+def test_two_hand_overs_are_one_trace_with_the_first_runs_turns_and_raise_no_alert(sidecar, upstream):
+    script(upstream, hand_over("desk"), HAND_OVER, GET, "Found.", "Passed on.", "Done.")
+    run = Product(sidecar, "lead").run()
+
+    def trace():
+        found = admin(sidecar, "GET", f"/api/audit/traces/{run['steps'][-1]['request_id']}").json
+        return (
+            any(each["step"] == "answer" and "depth" not in each for each in found.get("steps", ())) and found
+        )
+
+    found = eventually(trace)
+    shown = [
+        (x.get("depth", 0), x["title"]) for x in found["steps"] if x["step"] in ("proposal", "delegation")
+    ]
+    assert shown == [
+        (0, "agent.delegate"),
+        (0, "lead to desk"),
+        (1, "agent.delegate"),
+        (1, "desk to research"),
+        (2, "crm.get"),
+    ]
+    assert [each for each in found["records"] if each.get("alerts")] == []
+
+
+@pytest.mark.parametrize("how", ["erase", "delete"])
+def test_an_erasure_reaches_what_was_handed_over(sidecar, upstream, how):
+    product, value = Product(sidecar, session_id="s1"), "住在杭州西湖区文三路 7 号"
+    user, note = product.who["user_id"], {"kind": "long_term", "key": "home"}
+    headers = product.headers | {"X-Sidegate-User": user, "X-Sidegate-Tenant": "acme"}
+    assert sidecar.post("/tools/memory.put", note | {"value": value}, headers).status == 200
+    script(upstream, hand_over("research", f"查 {value}"), f"{value} 有货", "Done.")
+    child = product.run()["steps"][0]["turn_id"]
+    if how == "erase":
+        assert admin(sidecar, "DELETE", f"/api/memory?user={user}&tenant=acme&agent=desk").status == 200
+    else:
+        assert sidecar.post("/tools/memory.delete", note, headers).status == 200
+    asked = sidecar.post("/agent/v1/delegate", {"agent": "research"}, headers | {"X-Sidegate-Session": "s1"})
+    key = {"X-Sidegate-Key": asked.json["key"]}
+    assert sidecar.get(f"{runs.RUN}s/{child}", key).json["answer"] == "(erased) 有货"
+    sidecar.post(runs.RUN, {"message": "Again."}, key)
+    assert "查 (erased)" in str(prompts(upstream)[-1]["messages"])
 
 
 def test_cancelling_withdraws_its_approval(sidecar, upstream):

@@ -46,6 +46,8 @@ class MemoryErasure(Erasure):
     erased: Sequence[Remembered] = ()
     readers: Sequence[str] = ()
     """The agents that may have read the erased values."""
+    told: Collection[str] = ()
+    """The agents that a reader may have told the values, in a hand-over or in the answer to one."""
 
     def covers(self, agent: str, session: str | None, tool: str, arguments: JsonObject) -> bool:
         """Returns whether this call by `agent` read or wrote something that is erased."""
@@ -59,9 +61,12 @@ class MemoryErasure(Erasure):
 
     def from_run(self, agent: str, run: JsonObject) -> None:
         session = run["stated"]["session"] or run["id"]
+        steps = [each for each in run["steps"] if each["status"] not in ("running", "pending")]
+        # The message of a hand-over and the answer to it may quote what either agent has read.
+        if run.get("is_delegated") or any(each["kind"] == "delegate" for each in run["steps"]):
+            erase_quotes(run, steps, [each.value for each in self.erased])
         if self.space and self.space.session not in ("", scoped_session(session, run.get("delegators", ()))):
             return
-        steps = [each for each in run["steps"] if each["status"] not in ("running", "pending")]
         covered = [each for each in steps if self.covers(agent, session, each["name"], each["arguments"])]
         for step in covered:
             if step["name"] == "memory.list" and isinstance(step["result"], list):
@@ -85,7 +90,8 @@ class MemoryErasure(Erasure):
         session = self.space.session if self.space else ""
         is_of_session = not session or name.endswith(hashlib.sha256(session.encode()).hexdigest())
         values = [each.value for each in self.erased]
-        return list(_without_values(turns, values)) if is_of_session and agent in self.readers else turns
+        may_quote = (is_of_session and agent in self.readers) or agent in self.told
+        return list(_without_values(turns, values)) if may_quote else turns
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,7 @@ from proxy.tools.snapshot import Snapshot, pack_result, unpack_result
 
 _OF_MEMORY = b'"tool":"memory.'
 _OF_A_STEP, _OF_TURNS = b'"memory.', b'[["'
+_OF_A_HAND_OVER = (b'"is_delegated":', b'"kind":"delegate"')
 _NO_RESULT = json_text.dump(
     {
         "code": "NOT_FOUND",
@@ -93,7 +94,8 @@ class Eraser:
             list(self._config.agents),
         )
         found = [each for each in await memories.all_of(owner) if agent in (None, each.space.agent)]
-        erasure = MemoryErasure(agent, erased=found, readers=self._readers(agent))
+        readers = self._readers(agent)
+        erasure = MemoryErasure(agent, erased=found, readers=readers, told=self._told_by(readers))
         unreadable, chains = _Unreadable(), list(possible_chains(self._config, agents))
         for entry_id in await self._ledger.ids_containing(_OF_MEMORY):
             with unreadable.skipped():
@@ -112,7 +114,7 @@ class Eraser:
         values = await memories.erase(owner, agent)
         untrusted_owners = [spaces.owner_for(each, User(user, tenant)) for each in agents]
         runs = sum([await self._runs.erase(each, agent) for each in (owner, *untrusted_owners)])
-        await self._erase_from_runs(erasure, owner, [_OF_A_STEP, _OF_TURNS], unreadable)
+        await self._erase_from_runs(erasure, owner, [_OF_A_STEP, _OF_TURNS, *_OF_A_HAND_OVER], unreadable)
         # A model's stored reasoning may quote a value.
         await self._storage.get(HashStore).erase_reasoning(_scopes(erasure.readers, chains, tenant, user))
         await self._storage.get(HistoryStore).erase(_scopes(erasure.readers, chains, tenant, user))
@@ -123,7 +125,9 @@ class Eraser:
     async def after_delete(self, caller: Caller, space: Space, key: str, deleted: Remembered | None) -> None:
         """Erases the copies of a key that `memory.delete` was called for."""
         readers = [space.agent] if space.session else self._readers(space.agent)
-        erasure = MemoryErasure(space.agent, space, key, [deleted] if deleted else [], readers)
+        erasure = MemoryErasure(
+            space.agent, space, key, [deleted] if deleted else [], readers, self._told_by(readers)
+        )
         # A chain reads long-term memory only if each of its agents may.
         chains, user = possible_chains(self._config, readers), caller.user
         scopes = [caller.digest] if space.session else _scopes(readers, chains, user.tenant, user.id)
@@ -159,6 +163,11 @@ class Eraser:
 
     def _readers(self, agent: str | None) -> list[str]:
         return [agent, *self._config.memory.shared.get(agent, ())] if agent else list(self._config.agents)
+
+    def _told_by(self, readers: Sequence[str]) -> set[str]:
+        """Returns the agents of each chain of delegations that one of these agents can be in."""
+        chains = ({last, *others} for last, others in possible_chains(self._config, self._config.agents))
+        return {agent for chain in chains if not chain.isdisjoint(readers) for agent in chain}
 
     async def _entry_with_snapshot(self, entry_id: str) -> tuple[Entry, Snapshot] | None:
         entry = await self._ledger.get(entry_id)

@@ -117,8 +117,8 @@ class _RunRequest:
             await driver.cancel()
             self._runner.endings[slot.agent, run.status] += 1
             return driver
-        if run.delegators and context.issued_key:  # A pause may outlast the key, so a new one takes over.
-            run.key_id = context.issued_key.id
+        if run.is_delegated and (key := context.issued_key) and key.delegator:
+            run.key_id = key.id  # A pause may outlast a delegated key, so a new one takes over.
         elif saved and run.key_id:
             await flow.plan.keys.confirmed(run.key_id)
         if command.verb == "resume":

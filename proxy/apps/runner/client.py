@@ -79,11 +79,10 @@ class RunClient:
         )
         return await self._with_retries(partial(subrequests.send, self.host, asked))
 
-    async def delegated(self, terms: JsonObject) -> "RunClient":
+    async def delegated(self, terms: JsonObject, proposed_by: str) -> "RunClient":
         """Returns a client that acts with a key of these terms. Raises ProxyError if none is issued."""
-        return RunClient(
-            self.host, await subrequests.delegate(self.host, self.principal, terms), self.time_left
-        )
+        principal = await subrequests.delegate(self.host, self.principal, terms, proposed_by)
+        return RunClient(self.host, principal, self.time_left)
 
     async def ask_model(self, body: JsonObject) -> Reply:
         return await self._with_retries(

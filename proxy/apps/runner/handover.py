@@ -37,7 +37,7 @@ async def perform(client: RunClient, run: Run, step: Step, save: Callable[[], Aw
     """Starts or continues the step's run, and stores how far it came. Raises Stop if it has paused."""
     if step.child is None and actions.reuse_earlier_result(run, step):
         return
-    child = step.child = step.child or {"keys": []}
+    child = step.child = step.child or {"keys": [], "proposed_by": step.request_id or ""}
     began = time.monotonic()
     try:
         other = await _client_of(client, step)
@@ -76,10 +76,11 @@ async def cancel(client: RunClient, step: Step) -> None:
 
 async def _client_of(client: RunClient, step: Step) -> RunClient:
     """Returns a client for the step's agent, with a new key that the step notes."""
-    other = await client.delegated({"agent": step.arguments["agent"], "expires_in": _KEY_LIFE})
+    assert step.child is not None
+    terms = {"agent": step.arguments["agent"], "expires_in": _KEY_LIFE}
+    other = await client.delegated(terms, step.child["proposed_by"])
     key = other.principal.context.issued_key
     assert key is not None
-    assert step.child is not None
     step.child["keys"].append(key.id)
     return other
 

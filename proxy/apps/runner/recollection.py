@@ -36,11 +36,8 @@ async def recall(client: RunClient, run: Run, slot: Slot, tools: Offer) -> list[
 
 async def _from_memory(client: RunClient, run: Run) -> list[str]:
     """Returns a few remembered values, preferring keys that share words with the message."""
-    principal, keys = client.principal, []
-    is_known = principal.user and (
-        principal.claims is not None or client.context.config.agents[principal.agent].trust_user
-    )
-    for kind in ["session"] * bool(run.stated["session"]) + ["long_term"] * bool(is_known):
+    keys = []
+    for kind in ["session"] * bool(run.stated["session"]) + ["long_term"] * _has_long_term(client, run):
         listed = (await client.call_tool("memory.list", {"kind": kind})).body.get("data")
         keys += (
             [{"kind": kind, "key": each["key"]} for each in listed if "key" in each]
@@ -60,6 +57,17 @@ async def _from_memory(client: RunClient, run: Run) -> list[str]:
         if not reply.error and (value := reply.body["data"].get("value")):
             lines.append(f"{RECALLED}{json_text.as_text([arguments['key']])[1:-1]}: {value}")
     return lines
+
+
+def _has_long_term(client: RunClient, run: Run) -> bool:
+    """Returns whether long-term memory is worth asking for, since a refused read raises an alert."""
+    principal, config = client.principal, client.context.config
+    key = principal.context.issued_key
+    is_trusted = (
+        principal.claims is not None or config.agents[key.chain[0] if key else principal.agent].trust_user
+    )
+    is_shared = set(run.delegators) <= set(config.memory.shared.get(principal.agent, ()))
+    return bool(principal.user) and is_trusted and is_shared
 
 
 async def note_turn(client: RunClient, run: Run, slot: Slot, lifetime: float) -> None:

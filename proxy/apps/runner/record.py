@@ -11,7 +11,7 @@ from proxy.core.inbound import UsageTotals
 from proxy.errors import ProxyError
 
 FORMAT_VERSION = 1
-_OPTIONAL = ("key_id", "delegators", "child", "is_masked")
+_OPTIONAL = ("key_id", "is_delegated", "delegators", "child", "is_masked")
 """The fields that are stored only when set, so that an ordinary run is still one of format 1."""
 
 Status = Literal["running", "paused", "completed", "partial", "failed", "cancelled"]
@@ -64,7 +64,7 @@ class Step:
     is_masked: bool = False
     """Whether a value was masked in the answer of the agent that did the step."""
     child: JsonObject | None = None
-    """That agent's run: its `turn_id`, its `keys`, what it has `used`, and what it waits for."""
+    """That agent's run: `turn_id`, `keys`, `proposed_by`, what it has `used`, and what it waits for."""
 
     @property
     def is_open(self) -> bool:
@@ -117,6 +117,8 @@ class Run:
     """The result of saving the run's conclusion to memory."""
     key_id: str | None = None
     """The id of the issued key with which the run began. The run cannot go on without that key."""
+    is_delegated: bool = False
+    """Whether that key was delegated. An agent that delegates to itself has no `delegators`."""
     delegators: list[str] = field(default_factory=list)
     """The other agents in the chain of that key. Only a caller with the same ones reaches the run."""
 

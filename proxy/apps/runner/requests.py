@@ -64,6 +64,7 @@ def new_run(caller: Caller, settings: Settings, turn_id: str, body: JsonObject) 
         settings.planning,
         flow,
         key_id=caller.context.issued_key.id if caller.context.issued_key else None,
+        is_delegated=len(caller.agents) > 1,
         delegators=list(delegators_of(caller.agents)),
     )
     try:

@@ -34,6 +34,8 @@ class DelegationFeature(Feature):
                 context.user_token = await self._tokens.of(key)
 
     def on_record(self, flow: Flow, record: Record) -> None:
+        if (subrequest := flow.inbound.subrequest) and subrequest.proposed_by:
+            record.trusted["proposed_by"] = subrequest.proposed_by
         if issued := flow.state.get(Issued):
             key = issued.key
             assert key.expires_at is not None
