@@ -26,7 +26,7 @@ from proxy.core.host import Host
 from proxy.core.ingress import TOOL_ERRORS
 from proxy.core.issued_keys import IssuedKeys
 from proxy.core.plan import Plan
-from proxy.core.ports import Accounts, ApprovalService, Interceptor, Redactor
+from proxy.core.ports import Accounts, ApprovalService, EmergencyStop, Interceptor, Redactor
 from proxy.core.seals import Seals
 from proxy.core.upstream import Upstream
 from proxy.features import ORDER
@@ -172,6 +172,7 @@ class Generation:
             redactor=self.feature(Redactor),
             approvals=self.feature(ApprovalService),
             accounts=self.feature(Accounts),
+            emergency_stop=self.feature(EmergencyStop),
             interceptor=self.optional_feature(Interceptor),
             guardrails=self.optional_feature(Guardrails),
             definitions=self.optional_feature(ToolDefinitions),

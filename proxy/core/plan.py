@@ -12,7 +12,7 @@ from proxy.core.hooks import Hooks
 from proxy.core.host import Host
 from proxy.core.ingress import Ingress
 from proxy.core.issued_keys import IssuedKeys
-from proxy.core.ports import Accounts, ApprovalService, BuiltInTool, Interceptor, Redactor
+from proxy.core.ports import Accounts, ApprovalService, BuiltInTool, EmergencyStop, Interceptor, Redactor
 from proxy.core.public_pages import PublicPage
 from proxy.core.seals import Seals
 from proxy.core.state import State
@@ -62,6 +62,7 @@ class Plan:
     redactor: Redactor
     approvals: ApprovalService
     accounts: Accounts
+    emergency_stop: EmergencyStop
     interceptor: Interceptor | None
     guardrails: Guardrails | None
     seals: Seals

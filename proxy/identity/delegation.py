@@ -28,6 +28,8 @@ class Inheritance(NamedTuple):
     """The run of which the first delegator's request was a part."""
     has_token: bool = False
     """Whether the user's JWT was stored with the key."""
+    last_job_id: str | None = None
+    """The run of which this key's own delegating request was a part, if that was a delegated call."""
 
     @classmethod
     def of(cls, key: IssuedKey) -> Self:
@@ -48,6 +50,12 @@ def inherit(context: ClientContext, key: IssuedKey) -> None:
     # Taint goes by session, so a chain that was given none is a session of its own.
     first = [each for each in key.lineage() if each.delegator][-1]
     context.session, context.labels = inherited.session or first.id, list(inherited.labels)
+
+
+def runs_above(key: IssuedKey) -> list[str]:
+    """Returns the ids of the runs that handed on the work which is done with this key."""
+    inherited = map(Inheritance.of, key.lineage())
+    return [name for each in inherited for name in (each.job_id, each.last_job_id) if name]
 
 
 def delegators_of(chain: Sequence[str]) -> tuple[str, ...]:

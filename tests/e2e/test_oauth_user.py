@@ -23,6 +23,7 @@ from tests.support.oauth.services import protected_mcp_server
 from tests.support.programs import eventually
 from tests.support.redis_servers import Redis, namespace
 from tests.support.sidecar import command, merged
+from tests.support.suspensions import suspended
 
 ADMIN_TOKEN = "made-up-admin-token"
 ADMIN = {"Authorization": f"Bearer {ADMIN_TOKEN}"}
@@ -354,6 +355,17 @@ def test_a_link_survives_previews_and_works_once(sidecar):
     assert User("zhang").consent(link).status_code == 200
     assert httpx2.get(link).status_code == 410
     assert link_for(sidecar, named(user)) != link
+
+
+def test_a_link_connects_nothing_while_its_user_is_suspended(sidecar, provider, ann):
+    link, browser = link_for(sidecar, named(ann)), User(ann)
+    with suspended(sidecar, user=ann):
+        page = httpx2.get(link)
+    assert (page.status_code, "is suspended" in page.text) == (403, True)
+    with browser.http:
+        callback = browser.follow(browser.press_continue(link), until="/oauth/callback")
+        with suspended(sidecar, user=ann):
+            assert (browser.http.get(callback).status_code, provider.grants()) == (403, {})
 
 
 def test_a_forwarded_link_connects_nobody_without_its_code(sidecar, ann):

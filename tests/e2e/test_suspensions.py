@@ -48,7 +48,8 @@ def configuration(url):
             "research": grants,
             "watched": grants | {"key": "sg-watched", "mode": "observe"},
             "narrow": grants | {"key": "sg-narrow", "bulkhead": {"concurrent": 1, "queue": 1, "wait": "1m"}},
-            **runs.agent("desk"),
+            **merged(runs.agent("desk"), {"desk": {"delegates_to": ["clerk"]}}),
+            **merged(runs.agent("clerk"), {"clerk": {"delegates_to": ["clerk"]}}),
         },
         roles={"default": {"level": "execution"}, "root": {"level": "admin"}},
         approvals={"wait": "1m"},
@@ -328,9 +329,11 @@ def test_a_download_is_cut_off_and_so_are_an_upload_and_a_queued_call(sidecar, u
     download = sidecar.open("GET", "/crm/raw", None, narrow).getresponse()
     queued = sidecar.open("POST", CHAT, prompt(), narrow)
     upload = sidecar.open("POST", CHAT, b"{", named(user) | {"Content-Length": "1000"})
-    eventually(lambda: sidecar.metric("sidegate_calls_in_flight") == 3)
+    token = {"X-Sidegate-User-Token": bearer(user, "sidegate")["Authorization"]}
+    with_jwt = sidecar.open("POST", CHAT, b"{", token | {"Content-Length": "1000"})
+    eventually(lambda: sidecar.metric("sidegate_calls_in_flight") == 4)
     with suspended(sidecar, user=user):
-        assert [each.getresponse().status for each in (queued, upload)] == [403, 403]
+        assert [each.getresponse().status for each in (queued, upload, with_jwt)] == [403] * 3
         with pytest.raises(IncompleteRead):
             download.read()
     assert upstream.only.closed_by_sidecar.wait(TIMEOUT)
@@ -429,3 +432,17 @@ def test_a_run_is_paused_and_goes_on_after_the_lift(sidecar, upstream, turn, cod
     run = product.resume(error)
     assert (run["status"], runs.calls(upstream)) == ("completed", ["refund"] * (code != "SUSPENDED"))
     assert (("crm.refund", "OUTCOME_UNKNOWN") in runs.steps(run)) == (code != "SUSPENDED")
+
+
+@pytest.mark.parametrize("depth", [0, 1])
+def test_a_run_takes_along_the_held_call_of_a_run_that_it_handed_on(sidecar, upstream, user, depth):
+    hand_over = ("agent_delegate", {"agent": "clerk", "message": "Pay it."})
+    runs.script(upstream, hand_over, hand_over, ("crm_pay", {}), "Done.")
+    product = runs.Product(sidecar, user=user, session_id=someone())
+    running = in_background(lambda: product.post(runs.RUN, message="Settle it."))
+    approval = pending(sidecar, user)["id"]
+    turns = [each["turn_id"] for each in sidecar.records(user) if "delegated" in each]
+    with suspended(sidecar, session=turns[depth]):
+        decided = decide(sidecar, approval).json
+        running.result(TIMEOUT)
+    assert (decided["state"], runs.calls(upstream)) == ("rejected", [])

@@ -111,7 +111,7 @@ def _inheritance_of(flow: Flow) -> Inheritance:
     context, facts = flow.caller.context, flow.facts
     if (key := context.issued_key) and key.delegator:
         return Inheritance.of(key)._replace(
-            request_id=flow.id, traceparent=facts.traceparent[:_LONGEST_TRACEPARENT]
+            request_id=flow.id, traceparent=facts.traceparent[:_LONGEST_TRACEPARENT], last_job_id=facts.job_id
         )
     return Inheritance(
         flow.id, context.session, context.labels, facts.traceparent[:_LONGEST_TRACEPARENT], facts.job_id

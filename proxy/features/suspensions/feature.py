@@ -83,12 +83,15 @@ class SuspensionFeature(Feature, EmergencyStop):
         """Wakes the hooks and ends the requests in flight in one step, so that none passes between them."""
         self.context.host.refresh_hooks()
         if not self.is_dormant:
-            self.context.host.stop_flows(self._error_for)
+            self._stop_flows(self.guard.error_for)
 
-    def _error_for(self, flow: Flow) -> ProxyError | None:
-        with _errors.log_and_continue("Matching a call in flight"):  # One must not shield those after it.
-            return self.guard.error_for(flow)
-        return None
+    def _stop_flows(self, error_for: Callable[[Flow], ProxyError | None]) -> None:
+        def logged(flow: Flow) -> ProxyError | None:
+            with _errors.log_and_continue("Matching a call in flight"):  # One must not shield those after it.
+                return error_for(flow)
+            return None
+
+        self.context.host.stop_flows(logged)
 
     # Between requests
 
@@ -105,7 +108,7 @@ class SuspensionFeature(Feature, EmergencyStop):
 
     async def _follow_own(self) -> None:
         if not self.is_dormant:
-            self.context.host.stop_flows(self.guard.error_for_caller)
+            self._stop_flows(self.guard.error_for_caller)
         if self.store.backup:
             await self.suspensions.sync(self.store.backup)
 

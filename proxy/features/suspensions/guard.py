@@ -15,6 +15,7 @@ from proxy.errors import ProxyError
 from proxy.features.suspensions.matching import CallerNames, Matcher, Model, caller_names
 from proxy.features.suspensions.suspension import Suspension
 from proxy.features.suspensions.suspension_set import SuspensionSet
+from proxy.identity.bearer import unverified_claims
 from proxy.policy.decision import Decision
 from proxy.tools.catalog import Tool
 
@@ -127,7 +128,22 @@ class Guard:
 def _names_in(flow: Flow) -> CallerNames:
     route, user = flow.route, flow.request.end_user if flow.request else ""
     of_mcp = route.client_session or (route.mcp.session if route.mcp else None)
-    return caller_names(flow.caller, user=user, sessions=(of_mcp, flow.facts.job_id, *flow.facts.run_names))
+    caller = flow.caller if flow.request else _expected_caller(flow)
+    return caller_names(caller, user=user, sessions=(of_mcp, flow.facts.job_id, *flow.facts.run_names))
+
+
+def _expected_caller(flow: Flow) -> Caller:
+    """Returns the caller of a request that is queued or being uploaded, and whose user is not yet identified.
+
+    Its JWT is read without being verified, since a name here can only get the request refused.
+    """
+    agent, user, context, _ = caller = flow.caller
+    if not agent or user.id:
+        return caller
+    claims = unverified_claims(token.removeprefix("Bearer ")) if (token := context.user_token) else None
+    with suppress(ProxyError):  # The pipeline refuses such a caller later.
+        user = flow.plan.identities.user_now(agent, context.user, context.tenant, claims, context.issued_key)
+    return caller._replace(user=user)
 
 
 def _tools_called(flow: Flow) -> list[Tool]:

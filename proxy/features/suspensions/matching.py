@@ -8,6 +8,7 @@ from proxy.config.schema import Config
 from proxy.config.spelling import folded, matches_in_any_case
 from proxy.core.caller import Caller
 from proxy.features.suspensions.suspension import Suspension
+from proxy.identity.delegation import runs_above
 from proxy.tools.catalog import Catalog, Tool
 
 _OF_CALLERS = ("session", "user", "agent", "tenant")
@@ -34,7 +35,7 @@ def caller_names(caller: Caller, *, user: str = "", sessions: Iterable[str | Non
     """
     context, key = caller.context, caller.context.issued_key
     by_kind: dict[str, Iterable[str | None]] = {
-        "session": (context.session, *sessions),
+        "session": (context.session, *sessions, *(runs_above(key) if key else ())),
         "user": (caller.user.id, context.user, key.user if key else None, user),
         "agent": (caller.agent, *(key.chain if key else ())),
         "tenant": (caller.user.tenant or (key.tenant if key else None) or context.tenant,),

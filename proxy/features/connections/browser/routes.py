@@ -22,6 +22,7 @@ from yarl import URL
 from adapters import json_text
 from adapters.errors import Unreadable
 from adapters.json_text import JsonObject
+from proxy.core.caller import Caller
 from proxy.core.context import BuildContext
 from proxy.core.flow import Flow
 from proxy.errors import ProxyError
@@ -35,6 +36,7 @@ from proxy.features.connections.registration import Registration, client_metadat
 from proxy.forwarding.failures import log_internal_error
 from proxy.http import downstream
 from proxy.http.pages import redirect
+from proxy.identity.caller import ClientContext, User
 from proxy.storage.ids import new_id
 from proxy.storage.ttl_store import Item, TtlStore
 from proxy.upstream.auth.oauth import discovery
@@ -159,10 +161,13 @@ class BrowserRoutes:
         return redirect(url)
 
     def _current(self, link: Link | None) -> tuple[Link, UserAuth]:
-        """Returns a link and its upstream's `auth`, unless the configuration has since left it behind."""
+        """Returns a link and its upstream's `auth`, unless the link is outdated or its owner is suspended."""
         auth = link and self._connections.auth_for(link.owner.upstream, link.binding)
         if link is None or auth is None or link.owner.agent not in self._config.agents:
             raise PageError(410, "This link has expired or has been used", "")
+        owner = Caller(link.owner.agent, User(link.owner.user, link.owner.tenant), ClientContext())
+        if refusal := self._context.host.plan.emergency_stop.refusal_of(owner, None, ()):
+            raise refusal
         return link, auth
 
     def _facts(self, link: Link) -> dict[str, str]:
