@@ -17,6 +17,7 @@ from multidict import CIMultiDict
 
 from adapters.errors import Unreadable
 from proxy.core.caller import Caller
+from proxy.core.outcome import Progress
 from proxy.core.upstream import Upstream
 from proxy.errors import ProxyError
 from proxy.upstream.auth.base import OutgoingRequest
@@ -29,6 +30,11 @@ _PING = b'{"jsonrpc":"2.0","id":"sidegate","method":"ping"}'
 _PING_HEADERS = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
 _PING_TIMEOUT = 5.0
 _MAX_PING_RESPONSE = 64 * 1024
+
+
+def is_harmless_to_repeat(progress: Progress) -> bool:
+    """Returns whether the request may run twice. A `read_only` tool may, even if it is sent as a POST."""
+    return progress.is_repeatable or (progress.is_tool and not progress.has_effects)
 
 
 class Rejections:

@@ -13,7 +13,7 @@ from proxy.core.upstream import Upstream
 from proxy.errors import ProxyError
 from proxy.forwarding import user_credentials
 from proxy.forwarding.callers_keys import key_for, require_key
-from proxy.forwarding.rejections import Rejections
+from proxy.forwarding.rejections import Rejections, is_harmless_to_repeat
 from proxy.http.target import Target
 from proxy.upstream.auth.base import OutgoingRequest
 from proxy.upstream.client import Exchange, Upload
@@ -88,10 +88,10 @@ async def _send_with_token(flow: Flow, attempt: Attempt, outgoing: Outgoing) -> 
         return exchange
     if (rejections := attempt.state.get(Rejections)) is None:  # A redirect is part of the same attempt.
         rejections = attempt.state[Rejections] = Rejections(upstream, user_credentials.holder(flow))
-    progress.status = exchange.status
+    progress.status, is_write = exchange.status, not is_harmless_to_repeat(progress)
     if exchange.status == 401 and token:
         may_repeat = isinstance(outgoing.body, bytes) and (  # An upload has been read from its caller.
-            progress.is_repeatable or await rejections.has_not_run(token, _challenge_of(exchange))
+            not is_write or await rejections.has_not_run(token, _challenge_of(exchange))
         )
         if may_repeat:
             progress.status, progress.is_sent = 0, False
@@ -106,11 +106,11 @@ async def _send_with_token(flow: Flow, attempt: Attempt, outgoing: Outgoing) -> 
     try:
         await rejections.note_final(exchange.status, _challenge_of(exchange))
     except ProxyError:
-        progress.is_sent = exchange.status == 401 and not progress.is_repeatable
+        progress.is_sent = exchange.status == 401 and is_write
         raise
     is_wrapped = isinstance(attempt, ToolAttempt) and not attempt.request.ingress.is_transparent
     if exchange.status == 401 and (upstream.handle.mcp or is_wrapped):
-        raise rejections.error(is_write=not progress.is_repeatable)
+        raise rejections.error(is_write=is_write)
     # The challenge is to Sidegate. A client would take it for its own, and sign in at the wrong server.
     shown = exchange.headers.copy()
     shown.popall("WWW-Authenticate", None)

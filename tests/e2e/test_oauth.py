@@ -54,6 +54,7 @@ def config(shared_provider, shared_protected_api, shared_protected_mcp, shared_u
             | {"passthrough": ["/upload"]},
             "locked": upstream("openai", f"{mock}/locked", "oauth_client", client_id="nobody"),
             "own": upstream("mcp", f"{mock}/own", "oauth_exchange", audience=mock),
+            "index": upstream("mcp", f"{mock}/index", "oauth_exchange", audience=mock),
             "judge": upstream("openai", f"{shared_classifiers.url}/v1", "oauth_client", resource="urn:judge"),
         },
         "models": {"gpt": {"upstream": "openai"}, "locked": {"upstream": "locked", "fallback": ["gpt"]}},
@@ -76,6 +77,7 @@ def config(shared_provider, shared_protected_api, shared_protected_mcp, shared_u
             },
             "desk": {"key": "sg-desk-key", "models": ["gpt"], "tools": ["api.*"], "run": {"model": "gpt"}},
             "guarded": {"key": "sg-guarded-key", "models": ["*"]},
+            "reader": {"key": "sg-reader-key", "tools": ["index.*"]},
             "private": {"key": "sg-private-key", "tools": ["own.*"]},
         },
         "tools": {
@@ -87,6 +89,8 @@ def config(shared_provider, shared_protected_api, shared_protected_mcp, shared_u
             "api.write": {"upstream": "api", "request": "POST /write"},
             "api.pay": {"upstream": "api", "request": "POST /pay", "requires_confirmation": True},
             "mock.rows": {"upstream": "mock", **read, "request": "GET /rows", "page_size": 1},
+            "mock.search": {"upstream": "mock", **read, "request": "POST /search"},
+            "index.look": {"upstream": "index", "permission": "read_only"},
             "mock.write": {"upstream": "mock", "request": "POST /write"},
         },
     }
@@ -388,6 +392,23 @@ def test_a_read_is_repeated_with_a_new_token(sidecar, provider, protected_api, u
     protected_api.reject_tokens_so_far()
     assert sidecar.get("/api/me", as_user).json["user"] == user
     assert provider.grants() == {EXCHANGE: 2}
+
+
+@pytest.mark.parametrize(
+    ("tool", "key"), [("mock.search", {}), ("index.look", {"X-Sidegate-Key": "sg-reader-key"})]
+)
+def test_a_read_only_tool_is_repeated_even_if_it_is_a_post(sidecar, upstream, as_user, tool, key):
+    own_server(upstream)
+    answer, calls = upstream.script if key else lambda each: each.send(b"{}"), []
+
+    @upstream.responds
+    def respond(exchange):
+        if exchange.json.get("method", "tools/call") == "tools/call":
+            calls.append(exchange.headers["Authorization"])
+        return exchange.send(status=401) if len(calls) == 1 else answer(exchange)
+
+    assert call(sidecar, tool, as_user | key, text="x").status == 200
+    assert len(calls) == len(set(calls)) == 2
 
 
 @pytest.mark.parametrize(("path", "status"), [("/mock/write", 401), ("/tools/mock.write", 502)])

@@ -21,7 +21,7 @@ from proxy.core.request import Request
 from proxy.core.upstream import Upstream
 from proxy.errors import ProxyError
 from proxy.forwarding import user_credentials
-from proxy.forwarding.rejections import Rejections
+from proxy.forwarding.rejections import Rejections, is_harmless_to_repeat
 from proxy.forwarding.tools.requests import callers_keys
 from proxy.tools.catalog import Tool
 from proxy.tools.snapshot import fingerprint
@@ -68,6 +68,7 @@ class ConnectorTransport:
             if key := attempt.request.upstream_key:
                 self.headers["Idempotency-Key"] = key
         self._effect: Effect = effect_of(attempt.progress) if attempt else "none"
+        self._is_write = attempt is not None and not is_harmless_to_repeat(attempt.progress)
         self._is_action = False
         self.has_sent = False
         """Whether the action itself may have reached the server."""
@@ -114,7 +115,7 @@ class ConnectorTransport:
             await self._authenticate(request)
             token, self._is_authenticating = request.token, False
 
-        result, is_write = await fetch(authenticate), self._is_action and self._effect == "write"
+        result, is_write = await fetch(authenticate), self._is_action and self._is_write
         if result.status == 401 and token:
             self.refused_with = result.status
             if may_repeat := not is_write or await rejections.has_not_run(token, _challenge_of(result)):

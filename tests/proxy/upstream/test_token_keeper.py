@@ -75,6 +75,18 @@ async def test_concurrent_calls_on_two_sidecars_use_a_refresh_token_once(pair):
     assert got[0].replaced == "access-1"
 
 
+async def test_a_token_whose_key_is_lost_locks_nobody_out_and_stays_until_it_is_replaced(opened):
+    right, wrong = [TokenKeeper(await opened(key=each)) for each in (KEY, KEY[::-1])]
+    await right.put(SLOT, token(0))
+    assert await wrong.current(grant := Refresh()) is None
+    grant.waits_for_key = True
+    with pytest.raises(ProxyError, match="`state.key` lacks"):
+        await wrong.current(grant)
+    assert (await right.get(SLOT)).access == "access-0"
+    (registration := Fetch()).needs_store = True
+    assert (await wrong.current(registration)).access == "access-1"
+
+
 async def test_a_caller_that_hangs_up_loses_no_refresh_token(pair):
     (grant := Refresh()).may_answer.clear()
     call = asyncio.create_task(pair[0].current(grant))

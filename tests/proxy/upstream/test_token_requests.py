@@ -133,6 +133,33 @@ async def test_the_way_to_send_a_secret_and_an_unknown_resource_are_learnt(sourc
     assert (await own.token(None, first.access)).access == f"access-{asked + 1}"
 
 
+@pytest.mark.parametrize(
+    ("status", "refusal"),
+    [(400, {"message": "missing client id"}), (403, {}), (200, {"error": "invalid_client_id"})],
+)
+async def test_the_form_is_tried_after_a_refusal_in_the_servers_own_words(source, upstream, status, refusal):
+    @upstream.responds
+    def respond(exchange):
+        if "client_secret" in form_of(exchange):
+            return answer(exchange, access_token="access-1")
+        return answer(exchange, status, **refusal)
+
+    assert (await source().token(None)).access == "access-1"
+
+
+@pytest.mark.parametrize(("status", "error"), [(400, "invalid_grant"), (429, None), (500, None)])
+async def test_a_request_that_may_have_been_processed_is_sent_once(source, upstream, status, error):
+    upstream.responds(lambda each: answer(each, status, error=error))
+    with pytest.raises(ProxyError):
+        await source().token(None)
+    assert len(upstream.received) == 1
+
+
+async def test_an_answer_may_begin_with_a_byte_order_mark(source, upstream):
+    upstream.responds(lambda each: each.send('{"access_token": "access-1"}'.encode("utf-8-sig")))
+    assert (await source().token(None)).access == "access-1"
+
+
 async def test_a_private_key_signs_an_assertion_that_the_real_server_takes(
     source, upstream, provider, tmp_path
 ):

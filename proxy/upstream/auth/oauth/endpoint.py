@@ -1,6 +1,7 @@
 """The client of an authorization server. Authlib writes its messages, and Sidegate's client sends them."""
 
 import asyncio
+import codecs
 import re
 import time
 from collections.abc import Mapping
@@ -32,7 +33,15 @@ _MAX_CLAIMS = 4096
 _ASSERTION_LIFETIME = 60
 _ERROR_CODE = re.compile(r"[a-z][a-z_]{2,39}")
 _SECRET_PARAMETERS = ("assertion", "subject_token", "refresh_token", "code", "code_verifier", "token")
-_ABOUT_THE_CLIENT = ("invalid_client", "unauthorized_client", "invalid_request")
+_ABOUT_THE_GRANT = (
+    "invalid_grant",
+    "invalid_scope",
+    "invalid_target",
+    "unsupported_grant_type",
+    "interaction_required",
+    "access_denied",
+)
+"""The errors which show that the server has accepted the client's credentials."""
 
 
 class Response(NamedTuple):
@@ -46,10 +55,16 @@ class Response(NamedTuple):
     def document(self) -> JsonObject:
         """The members of the body, which is JSON or a form. There are none if it is neither."""
         try:
-            return json_text.parse_object(self.body)
+            return json_text.parse_object(self.body.removeprefix(codecs.BOM_UTF8))
         except Unreadable:
             is_form = "form-urlencoded" in self.headers.get("Content-Type", "")
             return dict(parse_qsl(self.body.decode(errors="replace"))) if is_form else {}
+
+    @property
+    def is_error(self) -> bool:
+        """Whether the request failed. GitHub and Slack report an error under the status 200."""
+        document = self.document
+        return self.status >= 300 or ("error" in document and "access_token" not in document)
 
 
 class OAuthError(Exception):
@@ -125,13 +140,11 @@ class TokenEndpoint:
         """Returns the token for a grant, or raises OAuthError. A parameter without a value is left out."""
         body, now = prepare_token_request(grant_type, **parameters), time.time()  # type: ignore[arg-type]
         response = await self.post(self.url, body)
-        document = response.document
-        # GitHub and Slack report an error under the status 200.
-        if response.status >= 300 or ("error" in document and "access_token" not in document):
+        if response.is_error:
             secrets = [str(parameters[name]) for name in _SECRET_PARAMETERS if parameters.get(name)]
             raise self._error_in(response, secrets)
         try:
-            return Token.from_response(document, now)
+            return Token.from_response(response.document, now)
         except Unreadable as error:
             raise OAuthError(f"gave an answer that cannot be used: {error}", status=response.status) from None
 
@@ -146,8 +159,8 @@ class TokenEndpoint:
         refusals = []
         for method in self._methods:
             response = await fetch(self._client, "POST", url, *self._authenticated(method, url, form))
-            if response.status != 401 and response.document.get("error") not in _ABOUT_THE_CLIENT:
-                if response.status < 300:
+            if not _may_refuse_the_client(response):
+                if not response.is_error:
                     self._methods = [method]
                 return response
             refusals.append(response)
@@ -188,6 +201,12 @@ class TokenEndpoint:
         if isinstance(claims := response.document.get("claims"), str) and len(claims) <= _MAX_CLAIMS:
             error.claims = scrubber.without_secrets(claims.encode(errors="replace")).decode()
         return error
+
+
+def _may_refuse_the_client(response: Response) -> bool:
+    """Returns whether another way to send the secret may work. Few servers say so in the RFC's words."""
+    is_refusal = response.status in (200, 400, 403) and response.is_error
+    return response.status == 401 or (is_refusal and _code_in(response) not in _ABOUT_THE_GRANT)
 
 
 def _code_in(response: Response) -> str:

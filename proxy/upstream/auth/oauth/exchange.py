@@ -129,7 +129,7 @@ class _Exchange(Grant):
 
     def __init__(self, source: TokenExchange, slot: Slot, jwt: str | None, needed_until: float) -> None:
         self._source, self.slot, self._jwt, self._needed_until = source, slot, jwt, needed_until
-        self.needs_token = jwt is None
+        self.needs_token = self.waits_for_key = jwt is None
         self.needs_store = jwt is None or bool(needed_until)
         self.basis = hashlib.sha256(jwt.encode()).hexdigest() if jwt else ""
 

@@ -22,6 +22,7 @@ from cachetools import LRUCache, TTLCache
 from proxy.errors import ProxyError
 from proxy.storage.background import Background
 from proxy.storage.base import Storage
+from proxy.storage.encryption.cipher import KeyUnavailable
 from proxy.storage.token_store import Slot, Stored, TokenStore
 from proxy.upstream.auth.oauth import endpoint
 from proxy.upstream.auth.oauth.endpoint import OAuthError
@@ -57,6 +58,11 @@ class Grant(ABC):
     """
     needs_token: bool = False
     """Whether `renew` can only replace a token, so that an empty slot stays empty."""
+    waits_for_key: bool = False
+    """Whether a stored token that cannot be decrypted is an error, since nobody is there to replace it.
+
+    If not, it counts as missing. A connection never expires, so a lost key would lock its user out for good.
+    """
     basis: str = ""
     """A digest of what `renew` presents. A failure is shared only among the grants that have the same."""
 
@@ -112,7 +118,7 @@ class TokenKeeper:
     # The stored tokens
 
     async def get(self, slot: Slot) -> Token | None:
-        """Returns the stored token as it is, even if it has expired."""
+        """Returns the stored token as it is, even if it has expired, or None if it cannot be decrypted."""
         return self._opened(slot, (await self._store.get(slot)).value)
 
     async def put(self, slot: Slot, token: Token) -> None:
@@ -125,17 +131,14 @@ class TokenKeeper:
         """Empties a slot, and returns what it held. It wins over a renewal that is in flight."""
         value = await self._store.delete(slot)
         self._forget(slot)
-        with suppress(ProxyError):  # A token whose key is lost can still be deleted.
-            return self._opened(slot, value)
-        return None
+        return self._opened(slot, value)
 
     async def all_of(self, kind: str) -> list[tuple[Slot, Token]]:
         """Returns every stored token of a kind, for an admin's command."""
         found = []
         for number, (slot, value) in enumerate(await self._store.all_of(kind)):
-            with suppress(ProxyError):  # The cipher has logged which key is missing.
-                if token := self._opened(slot, value):
-                    found.append((slot, token))
+            if token := self._opened(slot, value):
+                found.append((slot, token))
             if number % 100 == 99:
                 await asyncio.sleep(0)
         return found
@@ -148,8 +151,18 @@ class TokenKeeper:
     def _sealed(self, slot: Slot, token: Token) -> bytes:
         return self._open_storage.cipher.encrypt(token.packed(), f"token {slot.name}")
 
-    def _opened(self, slot: Slot, value: bytes | None) -> Token | None:
-        return Token.unpack(self._open_storage.cipher.decrypt(value, f"token {slot.name}")) if value else None
+    def _opened(self, slot: Slot, value: bytes | None, *, waits_for_key: bool = False) -> Token | None:
+        if not value:
+            return None
+        try:
+            return Token.unpack(self._open_storage.cipher.decrypt(value, f"token {slot.name}"))
+        except KeyUnavailable:  # The cipher has logged which key is missing.
+            if waits_for_key:
+                raise
+            return None
+
+    def _token_in(self, stored: Stored, grant: Grant) -> Token | None:
+        return self._opened(grant.slot, stored.value, waits_for_key=grant.waits_for_key)
 
     # The token for a call
 
@@ -159,7 +172,10 @@ class TokenKeeper:
         With `rejected`, it returns another access token than that one, unless the slot was renewed for too
         many rejections of late. It raises OAuthError or ProxyError, which concurrent calls share.
         """
-        held = await self.get(grant.slot) if grant.needs_store else self._shared.tokens.get(grant.slot)
+        if grant.needs_store:
+            held = self._token_in(await self._store.get(grant.slot), grant)
+        else:
+            held = self._shared.tokens.get(grant.slot)
         if held is None and grant.needs_token:
             return None
         if held and held.access == rejected and not self._may_replace(grant.slot, held.access):
@@ -264,7 +280,7 @@ class TokenKeeper:
         stored = await store.get(slot)
         give_up_at = time.monotonic() + 2 * _LEASE_FOR_A_REFRESH
         while time.monotonic() < give_up_at:
-            token = self._readable(grant, stored)
+            token = self._token_in(stored, grant)
             is_fresh = token and self._serves(grant, token, rejected) and not grant.is_due(token, time.time())
             if is_fresh or (token is None and grant.needs_token):
                 if is_leased:
@@ -279,15 +295,6 @@ class TokenKeeper:
                 await asyncio.sleep(_POLL_EVERY)
                 stored = await store.get(slot)
         raise OAuthError("did not answer another sidecar in time")
-
-    def _readable(self, grant: Grant, stored: Stored) -> Token | None:
-        """Returns the stored token. One that can be fetched again counts as missing if its key is lost."""
-        try:
-            return self._opened(grant.slot, stored.value)
-        except ProxyError:
-            if grant.needs_store:
-                raise
-            return None
 
     async def _next(self, grant: Grant, old: Token | None) -> Token | None:
         new = await grant.renew(old)
