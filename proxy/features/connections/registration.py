@@ -7,7 +7,6 @@ from yarl import URL
 
 from adapters import json_text
 from adapters.json_text import JsonObject
-from proxy.config.values import is_loopback
 from proxy.storage.token_store import Slot
 from proxy.upstream.auth.oauth.discovery import AuthorizationServer, DiscoveryError
 from proxy.upstream.auth.oauth.endpoint import OAuthError, TokenEndpoint, fetch
@@ -21,10 +20,13 @@ _MAX_LENGTH = 8192
 
 
 def client_metadata(redirect_uri: str) -> JsonObject:
-    """Returns the description of Sidegate as a client (RFC 7591)."""
+    """Returns the description of Sidegate as a client (RFC 7591).
+
+    Servers take plain HTTP on loopback only from a native client, and https there only from a web client.
+    """
     return {
         "client_name": "Sidegate",
-        "application_type": "native" if is_loopback(URL(redirect_uri).host or "") else "web",
+        "application_type": "web" if URL(redirect_uri).scheme == "https" else "native",
         "redirect_uris": [redirect_uri],
         "grant_types": ["authorization_code", "refresh_token"],
         "response_types": ["code"],

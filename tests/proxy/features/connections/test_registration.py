@@ -36,6 +36,12 @@ async def test_a_client_is_kept_until_the_server_forgets_it(opened, http, provid
     assert (await registration.client(keeper, DOCUMENT, is_in_doubt=True)).id not in ("forgotten", first.id)
 
 
+@pytest.mark.parametrize("base", ["https://localhost:8443", "http://127.0.0.1:7070"])
+async def test_the_server_registers_a_callback_on_loopback(http, provider, base):
+    server = await discovery.server_at(http, provider.issuer, [provider.issuer])
+    assert (await Registration(http, server, f"{base}/oauth/callback/notes", []).renew(None)).access
+
+
 async def test_without_registration_the_client_is_a_document_or_must_be_configured():
     server = discovery.AuthorizationServer("https://login.example/a", "https://login.example/t")
     with pytest.raises(discovery.DiscoveryError, match=f"redirect URI {CALLBACK}, and set `auth.client_id`"):
