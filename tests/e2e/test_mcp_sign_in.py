@@ -11,7 +11,7 @@ from mcp.shared.exceptions import MCPError
 
 from tests.support.mcp_clients import each_revision
 from tests.support.oauth.clients import SigningClient, consent_by_forms, innermost, link_on
-from tests.support.oauth.provider import CLIENT_ID, CLIENT_SECRET, EXCHANGE, READ
+from tests.support.oauth.provider import AUDIENCE, CLIENT_ID, CLIENT_SECRET, EXCHANGE, READ
 from tests.support.programs import free_port
 from tests.support.tls_ingress import tls_ingress
 
@@ -371,12 +371,15 @@ def test_a_token_opens_only_the_endpoint_that_it_is_for(gateway, provider):
     assert rpc(gateway, "/exchanged", STRICT | bearer(own)).status == 401
     assert gateway.get("/tools", STRICT | {"X-Sidegate-User-Token": own}).status == 401
     forged = provider.user_jwt("ann")[:-4] + "AAAA"
-    for token in (provider.user_jwt("ann", "api://other"), provider.user_jwt("ann", lifetime=-60), forged):
-        response = rpc(gateway, "/mcp", bearer(token))
-        assert (response.status, 'error="invalid_token"' in response.headers["WWW-Authenticate"]) == (
-            401,
-            True,
-        )
+    for token, key, why in (
+        (provider.user_jwt("ann", "api://other"), STRICT, "its audience is neither"),
+        ("opaque", STRICT, "no JWT of `jwt.issuer`"),
+        (provider.user_jwt("ann", lifetime=-60), {}, "has expired"),
+        (forged, {}, "signature"),
+    ):
+        response = rpc(gateway, "/mcp", key | bearer(token))
+        assert (response.status, why in response.error["message"]) == (401, True)
+        assert 'error="invalid_token"' in response.headers["WWW-Authenticate"]
 
 
 def test_the_host_header_makes_no_audience(gateway, provider):
@@ -434,11 +437,14 @@ def test_a_product_that_names_its_users_keeps_working(gateway, provider):
     other = bearer(provider.user_jwt("bob", "api://other"))
     assert user(other | {"X-Sidegate-User": "ann"}) == ("ok", "ann")
     assert user(other | {"X-Sidegate-User-Token": provider.user_jwt("ann")}) == ("ok", "ann")
-    assert (
-        user(bearer("placeholder"))
-        == user(bearer(provider.user_jwt("bob", "x", iss="other")))
-        == ("ok", None)
-    )
+    assert user(bearer(provider.user_jwt("the-product")) | {"X-Sidegate-User": "ann"}) == ("ok", "ann")
+    for ignored in (other, bearer("placeholder"), bearer(provider.user_jwt("bob", iss="other"))):
+        assert user(ignored) == ("ok", None)
+
+
+def test_a_token_of_cognito_names_its_audience_as_its_client(gateway, provider):
+    token = provider.user_jwt("ann", None, client_id=AUDIENCE)
+    assert gateway.record(rpc(gateway, "/mcp", STRICT | bearer(token)))["user"] == "ann"
 
 
 def test_no_token_is_written_anywhere(gateway, provider):

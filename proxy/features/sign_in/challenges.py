@@ -14,14 +14,6 @@ def bearer_challenge(**parameters: str) -> str:
     return "Bearer " + ", ".join(f"{name}={_quoted(value)}" for name, value in parameters.items() if value)
 
 
-def metadata_url_in(header: str) -> str | None:
-    """Returns the URL of the protected-resource metadata that a challenge names, or None."""
-    for match in _PARAMETER.finditer(header):
-        if (match[1] or "").lower() == _METADATA:
-            return re.sub(r"\\(.)", r"\1", match[2].removeprefix('"').removesuffix('"'))
-    return None
-
-
 def with_metadata_url(header: str, url: str) -> str:
     """Returns the header with this URL in place of any that it names. All else stays as it is."""
     return _PARAMETER.sub(

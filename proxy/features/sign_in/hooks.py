@@ -68,6 +68,12 @@ class SignIn(Feature):
                 if "resource_metadata" not in header.lower():
                     headers.add("WWW-Authenticate", header)
 
+    async def on_error(self, flow: Flow, error: ProxyError) -> ProxyError:
+        endpoint = self._users_endpoint(flow) if error.code == "UNAUTHENTICATED" else None
+        if endpoint and self._users and (why := self._users.why_ignored(flow, endpoint)):
+            error.append_for_caller(why)
+        return error
+
     def challenge(self, flow: Flow) -> str | None:
         if self._users and (endpoint := self._users_endpoint(flow)):
             return self._users.challenge(flow, endpoint)

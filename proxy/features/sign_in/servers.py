@@ -19,6 +19,7 @@ from proxy.errors import ProxyError
 from proxy.features.sign_in import challenges
 from proxy.features.sign_in.addresses import Endpoint
 from proxy.identity.bearer import Bearer
+from proxy.upstream.auth.oauth.challenges import bearer_parameters
 from proxy.upstream.client import Client
 
 if TYPE_CHECKING:
@@ -72,7 +73,7 @@ class ServerSignIn:
             return
         endpoint = Endpoint.of(flow, self.name)
         for header in headers.popall("WWW-Authenticate", ()):
-            self.named_url = challenges.metadata_url_in(header) or self.named_url
+            self.named_url = bearer_parameters(header).get("resource_metadata") or self.named_url
             headers.add("WWW-Authenticate", challenges.with_metadata_url(header, endpoint.metadata_url))
         said = ",".join(headers.getall("WWW-Authenticate", ()))
         if "insufficient_scope" in said or not (status == 401 or "invalid_token" in said):

@@ -57,12 +57,15 @@ class UserSignIn:
     async def accept(self, flow: Flow, endpoint: Endpoint, bearer: Bearer) -> None:
         """Makes the token the user's JWT, if it is meant as one, and finds the agent of a keyless client."""
         route, audiences = flow.route, audiences_of(flow, endpoint)
-        is_ours = bearer.is_for(self._jwt.audience, *audiences)
-        # A product that names its users itself may have another service's token in this header.
-        may_be_ours = bearer.claims.get("iss") == self._jwt.issuer and "user" not in route.headers.ours
-        if "user-token" in route.headers.ours or not (is_ours or may_be_ours):
+        if "user-token" in route.headers.ours or bearer.claims.get("iss") != self._jwt.issuer:
             return
-        if not is_ours and bearer.is_for(endpoint.url):
+        # A product that names its users itself may send a token of its own, which is no user's.
+        is_ours = bearer.is_for(*audiences) or (
+            "user" not in route.headers.ours and self._has_the_audience(bearer)
+        )
+        if not is_ours:
+            if not bearer.is_for(endpoint.url):
+                return
             message = (
                 f"The token is for {endpoint.url}, which Sidegate cannot know to be its own URL. "
                 "An operator must set `public_url`."
@@ -72,6 +75,25 @@ class UserSignIn:
         if not _has_key(flow):
             claims = await flow.plan.identities.verified_claims(bearer.token, audiences)
             route.client_agent = self._agent_of(flow, claims)
+
+    def why_ignored(self, flow: Flow, endpoint: Endpoint) -> str:
+        """Returns the sentence for a 401 that says why the client's token named no user, or else nothing."""
+        bearer, ours = flow.route.bearer, flow.route.headers.ours
+        if bearer is None or "user-token" in ours or flow.stopped_by:
+            return ""
+        if bearer.claims.get("iss") != self._jwt.issuer:
+            why = "it is no JWT of `jwt.issuer`"
+        elif self._has_the_audience(bearer):
+            why = "X-Sidegate-User names the user"
+        else:
+            why = f"its audience is neither `jwt.audience` nor {endpoint.url}"
+        return f" The token in Authorization was ignored, since {why}."
+
+    def _has_the_audience(self, bearer: Bearer) -> bool:
+        """Returns whether the token is for `jwt.audience`, which one of Amazon Cognito has in `client_id`."""
+        if "aud" in bearer.claims:
+            return bearer.is_for(self._jwt.audience)
+        return bearer.claims.get("client_id") == self._jwt.audience
 
     def withhold(self, flow: Flow, bearer: Bearer) -> None:
         """Keeps a token for one of these endpoints from every upstream that takes its callers' tokens."""

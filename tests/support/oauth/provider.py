@@ -84,9 +84,8 @@ class Provider:
 
     def user_jwt(self, user, audience=AUDIENCE, *, lifetime=3600, **claims):
         """Returns a new JWT of this user, as a product would have after its own sign-in."""
-        return self._control(
-            "jwt", {"sub": user, "aud": audience, "exp": int(time.time()) + lifetime} | claims
-        )
+        usual = {"sub": user, "exp": int(time.time()) + lifetime} | ({"aud": audience} if audience else {})
+        return self._control("jwt", usual | claims)
 
     def withdraw_consent(self, user):
         """Ends the user's grants at the server, so that their refresh tokens fail with `invalid_grant`."""

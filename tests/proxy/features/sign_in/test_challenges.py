@@ -1,6 +1,6 @@
 import pytest
 
-from proxy.features.sign_in.challenges import bearer_challenge, metadata_url_in, with_metadata_url
+from proxy.features.sign_in.challenges import bearer_challenge, with_metadata_url
 
 OLD, NEW = "https://notes.example/m", "http://localhost/m"
 
@@ -16,7 +16,6 @@ OLD, NEW = "https://notes.example/m", "http://localhost/m"
 )
 @pytest.mark.parametrize("written", [f'resource_metadata="{OLD}"', f"Resource_Metadata = {OLD}"])
 def test_only_the_url_of_the_metadata_changes(form, written):
-    assert metadata_url_in(form.format(written)) == OLD
     assert with_metadata_url(form.format(written), NEW) == form.format(f'resource_metadata="{NEW}"')
 
 
