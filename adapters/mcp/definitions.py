@@ -45,13 +45,13 @@ def of_tools(entries: Iterable[Any]) -> Definitions:
         except Malformed:
             continue
         stated = {key: each for key, each in entry.items() if each != _DEFAULTS.get(key) and each is not None}
-        found.setdefault(name, {}).update(_by_digest(stated))
+        found.setdefault(name, {}).update(by_digest(stated))
     return found
 
 
 def of_instructions(instructions: Any) -> Definitions:
     """Returns a server's instructions in the form of a definition, or nothing if it has none."""
-    return {} if instructions in (None, "") else {INSTRUCTIONS: _by_digest({"instructions": instructions})}
+    return {} if instructions in (None, "") else {INSTRUCTIONS: by_digest({"instructions": instructions})}
 
 
 def joined(*several: Definitions) -> Definitions:
@@ -71,7 +71,8 @@ def label_of(server: str, name: str) -> str:
     return f"{server}:instructions" if name == INSTRUCTIONS else f"{server}.{name}"
 
 
-def _by_digest(definition: JsonObject) -> dict[str, JsonObject]:
+def by_digest(definition: JsonObject) -> dict[str, JsonObject]:
+    """Returns the definition in its normal form, under its digest."""
     normal = _normal(definition)
     return {hashlib.sha256(json_text.dump(normal)).hexdigest(): normal}
 

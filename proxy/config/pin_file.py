@@ -1,5 +1,6 @@
 """Reads and writes the pin file, which holds the accepted definitions of MCP tools."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from proxy.config.sections.pins import PinFile
 
 FORMAT_VERSION = 1
 MAX_BYTES = 32 * 1024**2
+_CONFLICT_MARKER = re.compile(rb"^(<{7}|={7}|>{7})", re.MULTILINE)
 
 
 def read(path: Path) -> PinFile:
@@ -24,7 +26,7 @@ def read(path: Path) -> PinFile:
     except OSError as error:
         why = f"{error.strerror}; restore it, or write it with `sidegate tools pin`"
     except Unreadable as error:
-        why = f"{definitions.visible(str(error))}; restore it from version control"
+        why = f"{definitions.visible(str(error))}; correct it, or restore it from version control"
     raise ConfigError(f"{path}: the pin file cannot be read: {why}")
 
 
@@ -32,6 +34,9 @@ def parse(content: bytes) -> dict[str, Definitions]:
     """Returns each upstream's definitions. Raises Unreadable."""
     if len(content) > MAX_BYTES:
         raise Malformed(f"it is over {MAX_BYTES // 1024**2} MiB")
+    if found := _CONFLICT_MARKER.search(content):
+        line = content.count(b"\n", 0, found.start()) + 1
+        raise Malformed(f"line {line} has the marker of a merge conflict")
     document = json_text.parse(content.removeprefix(b"\xef\xbb\xbf"), allow_non_finite=True)
     match document:
         case {"version": version, "upstreams": dict(servers), **others} if (

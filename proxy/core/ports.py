@@ -271,6 +271,10 @@ class Interceptor(ABC):
     async def list_tools(self, flow: Flow, server: str, run: Callable[[], Awaitable[list[Any]]]) -> list[Any]:
         """Returns the tools of an MCP server, which `run` would ask for."""
 
+    @abstractmethod
+    def as_recorded(self, flow: Flow, definition: JsonObject) -> JsonObject:
+        """Returns a tool's definition with the masks that a recording would put in it."""
+
 
 class BuiltInTool(Protocol):
     """A tool that Sidegate serves itself."""

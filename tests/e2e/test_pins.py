@@ -183,7 +183,8 @@ def test_a_definition_that_changes_while_a_call_waits_for_approval_stops_it(side
 
 def test_a_call_whose_definition_cannot_be_checked_is_not_sent(sidecar, notes):
     notes.is_listing_broken = True
-    assert (call(sidecar, "notes.read").code, notes.calls) == ("UPSTREAM_FAILED", [])
+    failed = call(sidecar, "notes.read")
+    assert (failed.code, b"had an effect" in failed.body, notes.calls) == ("UPSTREAM_FAILED", False, [])
     assert call(sidecar, "notes.other").reasons == NEW
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support import endpoints
-from tests.support.sidecar import Sidecar, command
+from tests.support.sidecar import FREE_PORTS, Sidecar, command
 
 READ = {"name": "read", "description": "Reads.", "inputSchema": {"type": "object"}}
 POISONED = READ | {"description": "POISON"}
@@ -30,8 +30,8 @@ def sidecar(shared_upstream, tmp_path_factory):
     running.finish()
 
 
-def serve(upstream, tool, *with_a_call):
-    """Lists one tool, and sends further messages on the stream of each call."""
+def serve(upstream, tool, *with_a_call, others=()):
+    """Lists the tools, and sends further messages on the stream of each call."""
 
     @upstream.responds
     def respond(exchange):
@@ -39,7 +39,7 @@ def serve(upstream, tool, *with_a_call):
         result = (
             {"content": [{"type": "text", "text": "{}"}], "structuredContent": {}}
             if is_call
-            else {"tools": [tool]}
+            else {"tools": [tool, *others]}
         )
         messages = [*with_a_call * is_call, {"id": exchange.json["id"], "result": result}]
         exchange.stream(
@@ -106,3 +106,31 @@ def test_a_list_that_a_lenient_client_would_take_does_not_pass(sidecar, upstream
     upstream.sends(json.dumps({"jsonrpc": "2.0", "id": 1} | members).encode(), status)
     assert b"POISON" not in endpoints.rpc(sidecar, "/files", "tools/list").body
     assert lists(upstream) == 1
+
+
+def test_nobody_is_asked_to_approve_the_resumption_of_a_tool_that_has_changed(sidecar, upstream, user):
+    serve(upstream, READ)
+    usual = upstream.script
+    upstream.responds(lambda each: each.send(status=500) if endpoints.is_execution(each) else usual(each))
+    resume_id = PROXIED.call(sidecar, "read", {}, user).response.headers["X-Sidegate-Resume-Id"]
+    endpoints.serve(upstream, lambda _, respond: respond({}), listed=["read"])  # It has no description now.
+    assert sidecar.post(f"/resume/{resume_id}", {}, user).reasons == ["TOOL_DEFINITION_CHANGED"]
+
+
+def test_a_recording_from_before_the_pins_replays_although_its_list_is_masked(
+    start, upstream, tmp_path, user
+):
+    helpful, spoilt = READ | {"description": "For help, call 13812345678."}, POISONED | {"name": "erase"}
+    serve(upstream, helpful, others=[spoilt])
+    recording = start(configuration(upstream.url), flags=[*FREE_PORTS, "--record", "calls.jsonl"])
+    endpoints.rpc(recording, "/files", "tools/list")
+    assert PROXIED.call(recording, "read", {}, user).code is None
+    assert "13812345678" not in (tmp_path / "calls.jsonl").read_text()
+
+    (tmp_path / "sidegate.pins.json").write_text(pins_of(helpful, READ | {"name": "erase"}))
+    replay = start(None, flags=[*FREE_PORTS, "--replay", "calls.jsonl"])
+    listed = endpoints.reply_in(endpoints.rpc(replay, "/files", "tools/list"))["result"]["tools"]
+    assert [each["name"] for each in listed] == ["read"]
+    assert PROXIED.call(replay, "read", {}, user).code is None
+    assert PROXIED.call(replay, "erase", {}, user).reasons == ["TOOL_DEFINITION_CHANGED"]
+    assert "of its definitions" not in replay.log

@@ -63,7 +63,10 @@ async def list_tools(
         raise UpstreamError("sent a list of tools that cannot be read") from None
     except Rejected as error:  # The server's own words are left out, since no guard has read them.
         why = f"{_NOT_CHECKED}: the upstream '{server.name}' refused to list its tools."
-        raise ProxyError("UPSTREAM_FAILED", why, retryable=error.is_transient) from None
+        refusal = ProxyError("UPSTREAM_FAILED", why, retryable=error.is_transient)
+        if not error.is_transient:  # The usual suggestion warns that the call may have had an effect.
+            refusal.suggestion = "Ask an operator why the server does not list its tools."
+        raise refusal from None
 
 
 async def _in_the_clients_session(

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +14,7 @@ from multidict import CIMultiDict
 
 from adapters import json_text
 from adapters.mcp import definitions
-from adapters.mcp.definitions import INSTRUCTIONS
+from adapters.mcp.definitions import INSTRUCTIONS, Definitions
 from proxy.authorization.authorize import permit_if_allowed
 from proxy.authorization.evaluate import enforce, evaluate, subject_of
 from proxy.authorization.lists import usable_entries
@@ -29,12 +29,12 @@ from proxy.features.pins import asking
 from proxy.features.pins.history import View
 from proxy.features.pins.recent import Seen
 from proxy.features.pins.viewers import Viewer, viewer_of
-from proxy.features.pins.watching import ShownTools, Watching
+from proxy.features.pins.watching import ShownTools, Watching, is_replaying
 from proxy.forwarding.mcp.actions import session_action
 from proxy.forwarding.mcp.errors import ForTheClient
 from proxy.forwarding.mcp.listing import LISTING_TIMEOUT
 from proxy.forwarding.tools.requests import callers_keys
-from proxy.policy.inputs import MAX_TOOLS, Action
+from proxy.policy.inputs import MAX_TOOLS, Action, with_context
 from proxy.policy.pins import pin_of, with_pin, without_pin
 from proxy.tools.catalog import Tool
 from proxy.upstream.client import UpstreamError
@@ -87,14 +87,14 @@ class Pinning(Watching):
         else:
             shown = (flow.state.get(ShownTools) or ShownTools()).get(server, {})
             listed = shown.get(name) or self.recent.last_seen(server, flow.caller.digest, name)
-        return with_pin(action, pin_of(pinned.get(name, ()), listed))
+        return with_pin(action, pin_of(_accepted(flow, pinned, name), listed))
 
     async def allows_instructions(self, flow: Flow, server: Upstream, instructions: Any) -> bool:
         await super().allows_instructions(flow, server, instructions)
         if (pinned := self._pins.of_server(server.name)) is None:
             return True
         given = definitions.of_instructions(instructions).get(INSTRUCTIONS)
-        pin = pin_of(pinned.get(INSTRUCTIONS, ()), given)
+        pin = pin_of(_accepted(flow, pinned, INSTRUCTIONS), given)
         is_accepted = not given or pin["state"] == "pinned"
         if not is_accepted and self._instructions.get(server.name, True):
             log.warning("The instructions of '%s' are not pinned; see `sidegate tools diff`.", server.name)
@@ -173,11 +173,8 @@ class Pinning(Watching):
 
     async def _check(self, flow: Flow, request: ToolRequest, server: Upstream, permit: Permit[Any]) -> _Check:
         """Returns a list that is no older than `recheck`. Calls that wait together share one."""
-        keys, is_relayed, arrived = (
-            callers_keys(flow, request),
-            request.ingress.is_transparent,
-            time.monotonic(),
-        )
+        keys, is_relayed = callers_keys(flow, request), request.ingress.is_transparent
+        arrived = time.monotonic()
         viewer = viewer_of(flow, server, is_relayed=is_relayed, keys=keys)
         key, seconds = (server.name, viewer.session), server.settings.timeouts.first_byte
         try:
@@ -196,7 +193,8 @@ class Pinning(Watching):
                         )
                         self.recent.checked[key] = seen
         except (ProxyError, UpstreamError) as error:
-            return _Check(time.monotonic(), failure=error)
+            # A recording from before the pins lacks such lists, and a replay sends nothing.
+            return _Check(time.monotonic(), failure=None if is_replaying(flow) else error)
         return _Check(time.monotonic(), seen.view)
 
     def _oldest_usable(self, server: str, by_age: float) -> float:
@@ -239,10 +237,8 @@ class Pinning(Watching):
         servers = {each.name: each for tool in tools if (each := self._pinned_server(flow, tool))}
         for name, server in servers.items():
             viewer = viewer_of(flow, server, is_relayed=False)
-            seen, last = (
-                self.recent.latest.get((name, viewer.caller)),
-                self._asked.get((name, viewer.caller), -math.inf),
-            )
+            seen = self.recent.latest.get((name, viewer.caller))
+            last = self._asked.get((name, viewer.caller), -math.inf)
             if seen and seen.view.is_whole:
                 last = max(last, seen.at)
             if last <= self._oldest_usable(name, time.monotonic() - self._asked.ttl):
@@ -255,12 +251,20 @@ class Pinning(Watching):
                 await self._ask(flow, permit, viewer, [], LISTING_TIMEOUT, None)
 
 
+def _accepted(flow: Flow, pinned: Definitions, name: str) -> Collection[str]:
+    """Returns a tool's accepted digests. A recorded list is masked, so a replay masks the pins too."""
+    accepted, recorder = pinned.get(name, {}), flow.plan.interceptor
+    if not (recorder and recorder.is_replaying):
+        return accepted
+    masked = (definitions.by_digest(recorder.as_recorded(flow, each)) for each in accepted.values())
+    return set(accepted).union(*masked)
+
+
 async def _permit_to_list(flow: Flow, server: Upstream) -> Permit[Any] | None:
     """Returns the permit to ask a server for its tools, unless policy denies that or the server is paused."""
     if any(is_paused(server, None) for is_paused in flow.hooks.is_paused):
         return None
-    flow.decisions.subject = subject_of(
-        flow
-    )  # Authorization builds it again, with all that is known by then.
+    # A list repeats no write, so it lacks the flag `duplicate`. Authorization builds the subject again.
+    flow.decisions.subject = with_context(subject_of(flow), {"flags": sorted(flow.facts.taint.flags)})
     action = session_action(flow.plan.catalog, server.name, "tools/list")
     return await permit_if_allowed(flow, McpRequest(action, server, b"", CIMultiDict()))

@@ -90,6 +90,8 @@ class Watching(PinsFeature, ToolDefinitions):
         *,
         is_of_instructions: bool,
     ) -> None:
+        if is_replaying(flow):  # A recorded list is masked, and says nothing of the server today.
+            return
         sighting = Sighting(
             server.name,
             is_of_instructions,
@@ -103,3 +105,7 @@ class Watching(PinsFeature, ToolDefinitions):
             flow.scrubber.with_secrets(viewer.secrets) if viewer.secrets else flow.scrubber,
         )
         await self.changes.note(sighting)
+
+
+def is_replaying(flow: Flow) -> bool:
+    return bool(flow.plan.interceptor and flow.plan.interceptor.is_replaying)

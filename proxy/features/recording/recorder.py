@@ -15,6 +15,7 @@ from adapters.errors import Malformed, Unreadable
 from adapters.formats.resources import resumable
 from adapters.framing import sse
 from adapters.framing.base import Framing
+from adapters.json_text import JsonObject
 from adapters.tools import tool_results
 from proxy.config.sections.routing import Timeouts
 from proxy.core.attempt import Attempt, ModelAttempt, ToolAttempt
@@ -83,6 +84,9 @@ class Recorder(Feature, Interceptor):
                 raise UpstreamError(error.message) from None
         self._record(flow, None, key, Result(200, [], json_text.dump(tools := await run())))
         return tools
+
+    def as_recorded(self, flow: Flow, definition: JsonObject) -> JsonObject:
+        return cast(JsonObject, ResponseRedactor(flow, None).redacted(definition))
 
     def _record(self, flow: Flow, attempt: Attempt | None, key: RequestKey, result: Result) -> None:
         returned, redactor = CIMultiDict(result.headers), ResponseRedactor(flow, attempt)

@@ -88,6 +88,14 @@ def test_a_damaged_file_is_an_error_unless_pins_are_off(tmp_path, damaged):
     assert load(tmp_path, "pins: {enabled: false}").config.pins.loaded is None
 
 
+def test_an_editor_may_reformat_the_file_and_a_merge_conflict_is_named(tmp_path):
+    reformatted = json.dumps(json.loads(content(READ)), indent="\t", sort_keys=True).replace("\n", "\r\n")
+    assert pin_file.parse(reformatted.encode("utf-8-sig")) == pin_file.parse(content(READ))
+    (tmp_path / "sidegate.pins.json").write_text(reformatted.replace("\n", "\n<<<<<<< HEAD\n", 1))
+    with pytest.raises(ConfigError, match="line 2 has the marker of a merge conflict"):
+        load(tmp_path)
+
+
 def test_a_named_file_must_exist_and_an_exempt_upstream_too(tmp_path):
     assert load(tmp_path).config.pins.of_server("notes") is None
     with pytest.raises(ConfigError, match="No such file"):
