@@ -39,8 +39,6 @@ class IssuedKey:
     """Whatever else a delegated key inherits. The store does not look into it."""
     name: str | None = None
     created_by: str = ""
-    is_from_tenant: bool = False
-    """Whether a tenant's admin issued the key, who cannot vouch for a user outside that tenant."""
     created_at: float = 0.0
     digest: str = field(default="", repr=False)
 

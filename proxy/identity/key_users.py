@@ -44,9 +44,7 @@ def recorded_terms(key: IssuedKey) -> JsonObject:
     """Returns the fields of a record that say what an operator has vouched for, which a replay needs."""
     root = list(key.lineage())[-1]
     fixes = [] if root.delegator else [name for name in ("user", "tenant") if getattr(root, name)]
-    return ({"key_fixes": fixes} if fixes else {}) | (
-        {"key_from_tenant": True} if root.is_from_tenant else {}
-    )
+    return {"key_fixes": fixes} if fixes else {}
 
 
 def key_as_recorded(record: JsonObject, tenant: str | None) -> IssuedKey:
@@ -57,7 +55,6 @@ def key_as_recorded(record: JsonObject, tenant: str | None) -> IssuedKey:
         first,
         user=record.get("user") if "user" in fixes else None,
         tenant=tenant if "tenant" in fixes else None,
-        is_from_tenant=bool(record.get("key_from_tenant")),
     )
     for agent in later:
         key = IssuedKey(
@@ -76,10 +73,6 @@ def _operators_user(
     user = _user(config, agent, name, tenant, claims)
     if key.tenant:
         user.trusted_tenant = user.tenant
-    listed = config.users.get(user.id or "")
-    if key.is_from_tenant and not user.verified and listed and not listed.tenant:
-        nobody = User(user.id, user.tenant, user.trusted_tenant, user.trusted)
-        return users.with_roles(nobody, [], config, agent)
     return user
 
 

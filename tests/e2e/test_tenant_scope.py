@@ -52,8 +52,8 @@ def act(sidecar, upstream, who):
     assert [each.status for each in responses] == [200] * 3 + [428] * 2
     changer = bearer(f"{mark}-admin", roles=["root"], tenant=tenant)
     change = admin(sidecar, "PUT", "/api/tools/crm.refund", {"description": f"{mark}-change"}, changer)
-    key = admin(sidecar, "POST", "/api/keys", {"agent": "support", "name": f"{mark}-key"}, changer)
     within = {"tenant": tenant} if tenant else {}
+    key = admin(sidecar, "POST", "/api/keys", {"agent": "support", "name": f"{mark}-key"} | within)
     suspension = suspend(sidecar, session=f"{mark}-stopped", reason=f"{mark}-reason", **within).json["id"]
     return SimpleNamespace(
         suspension=suspension,

@@ -1,4 +1,4 @@
-"""Issues, lists and revokes keys for an operator. A tenant's admin reaches only that tenant's keys."""
+"""Issues, lists and revokes keys for an operator. A tenant's admin lists and revokes that tenant's."""
 
 import time
 from contextlib import suppress
@@ -44,12 +44,9 @@ def _terms(generation: GenerationView, access: Access, given: JsonObject) -> Iss
     if agent is None or agent not in config.agents:
         raise Malformed(f"`agent` is one of {', '.join(config.agents)}")
     listed = config.users.get(user or "")
-    tenant = key_terms.text_in(given, "tenant") or access.tenant or (listed.tenant if listed else None)
-    access.require(tenant)
-    if listed and listed.tenant:
-        access.require(listed.tenant)
-        if listed.tenant != tenant:
-            raise Malformed(f"`users` puts this user in the tenant {json_text.quote(listed.tenant)}")
+    tenant = key_terms.text_in(given, "tenant") or (listed.tenant if listed else None)
+    if listed and listed.tenant and listed.tenant != tenant:
+        raise Malformed(f"`users` puts this user in the tenant {json_text.quote(listed.tenant)}")
     budget = given.get("budget")
     return IssuedKey(
         "",
@@ -61,7 +58,6 @@ def _terms(generation: GenerationView, access: Access, given: JsonObject) -> Iss
         tenant=tenant,
         name=key_terms.text_in(given, "name"),
         created_by=access.operator.name,
-        is_from_tenant=access.tenant is not None,
     )
 
 

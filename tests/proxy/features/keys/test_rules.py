@@ -41,7 +41,6 @@ DELEGATED = {"delegator": "plain", "configured_parent": digest_of("sg-old")}
         ("trusting", {"user": "ida"}, "boss", None, ("ida", None, True, "read_only")),
         ("plain", {"tenant": "acme"}, "boss", None, ("boss", "acme", False, "read_only")),
         ("trusting", {"tenant": "acme"}, "boss", None, ("boss", "acme", True, "admin")),
-        ("trusting", {"tenant": "x", "is_from_tenant": True}, "boss", None, ("boss", "x", True, "read_only")),
         ("trusting", {"tenant": "acme"}, "rivals-boss", None, "ANOTHER_TENANT"),
         ("plain", {"tenant": "acme"}, None, {"sub": "ida"}, ("ida", "acme", True, "read_only")),
         ("plain", {"user": "ida"}, None, {"sub": "ida", "tenant": "rival"}, "ANOTHER_TENANT"),
