@@ -56,5 +56,9 @@ class IssuedKeys(ABC):
         """Returns the key that began some stored work, or raises DENIED if it is no longer valid."""
 
     @abstractmethod
+    async def ending_of(self, key_id: str) -> str | None:
+        """Returns why a key can never work again, or None. One that the configuration orphans still may."""
+
+    @abstractmethod
     def refusal_of(self, key: IssuedKey) -> ProxyError | None:
         """Returns why a key is no longer valid, as far as is known without asking the store."""

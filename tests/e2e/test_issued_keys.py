@@ -9,7 +9,7 @@ import pytest
 from proxy.config import loader
 from proxy.simulation import rebuilding
 from tests.support import runs
-from tests.support.endpoints import ADMIN, admin, bearer, decide, pending, someone
+from tests.support.endpoints import admin, bearer, decide, pending, someone
 from tests.support.file_providers import FileProviders
 from tests.support.programs import eventually
 from tests.support.redis_servers import Redis
@@ -34,8 +34,8 @@ def configuration(url, **sections):
     )
 
 
-def issue(sidecar, agent="keyless", by=ADMIN, **terms):
-    response = admin(sidecar, "POST", "/api/keys", {"agent": agent, **terms}, by)
+def issue(sidecar, agent="keyless", **terms):
+    response = admin(sidecar, "POST", "/api/keys", {"agent": agent, **terms})
     assert response.status == 201, response.body
     made = response.json
     return SimpleNamespace(**made, headers={"Authorization": f"Bearer {made['key']}"})
@@ -140,10 +140,9 @@ def test_nothing_that_the_product_sends_changes_a_fixed_user(sidecar, upstream):
 
 
 def test_a_replay_finds_the_users_that_keys_gave_their_calls(sidecar, upstream):
-    mei = bearer("mei", roles=["root"], tenant="hooli")
     fixed = issue(sidecar, "boss-only", user="boss")
     delegated = sidecar.post("/agent/v1/delegate", {"agent": "boss-only"}, fixed.headers).json["key"]
-    keys = (fixed.key, delegated, issue(sidecar, "boss-only", by=mei, user="boss").key)
+    keys = (fixed.key, delegated, issue(sidecar, "boss-only", user="ida").key)
     records = [sidecar.record(sidecar.post(CHAT, prompt(), {"X-Api-Key": each})) for each in keys]
     assert [each["status"] for each in records] == [200, 200, 403]
     config = loader.load(loader.Source(sidecar.file, {})).config
@@ -151,17 +150,17 @@ def test_a_replay_finds_the_users_that_keys_gave_their_calls(sidecar, upstream):
     assert [(each.trusted, each.roles) for each in users] == [(True, ["root"])] * 2 + [(True, ["default"])]
 
 
-def test_a_tenants_admin_reaches_only_that_tenants_keys(sidecar):
+def test_a_tenants_admin_issues_no_key_and_reaches_only_that_tenants(sidecar):
     mei = bearer("mei", roles=["root"], tenant="initech")
-    own, others = issue(sidecar, by=mei), [issue(sidecar, tenant="rival"), issue(sidecar)]
-    assert own.tenant == "initech"
+    own, others = issue(sidecar, tenant="initech"), [issue(sidecar, tenant="rival"), issue(sidecar)]
     assert [each["id"] for each in admin(sidecar, "GET", "/api/keys", None, mei).json["keys"]] == [own.id]
-    for terms in ({"tenant": "rival"}, {"user": "rivals-boss"}):
+    for terms in ({}, {"tenant": "initech"}, {"tenant": "rival"}, {"user": "rivals-boss"}):
         assert admin(sidecar, "POST", "/api/keys", {"agent": "desk", **terms}, mei).status == 403
     for method, key in ((method, key) for method in ("GET", "DELETE") for key in others):
         assert admin(sidecar, method, f"/api/keys/{key.id}", None, mei).status == 404
     assert {admin(sidecar, "GET", f"/api/keys/{each.id}").json["state"] for each in others} == {"active"}
     assert admin(sidecar, "POST", "/api/keys", {"agent": "desk"}, bearer("bo")).status == 403
+    assert admin(sidecar, "DELETE", f"/api/keys/{own.id}", None, mei).json["state"] == "revoked"
 
 
 @pytest.mark.parametrize(
@@ -274,3 +273,26 @@ def test_a_call_that_is_approved_later_runs_under_its_key_and_not_without_it(fle
         lambda: [x for each in fleet for x in each.records(kept.id) if x.get("outcome") == "ok"]
     )
     assert {"tools": ["crm.refund"]}.items() <= sent["policy"]["input"]["agent"]["restrictions"][-1].items()
+
+
+@pytest.mark.parametrize("store", ["SQLite", "Redis"])
+@pytest.mark.parametrize("headers", [{}, {"Idempotency-Key": "refund-A17"}])
+def test_an_approval_expires_with_its_key_so_that_the_next_key_asks_anew(request, upstream, store, headers):
+    sidecar = request.getfixturevalue("fleet")[0] if store == "Redis" else request.getfixturevalue("sidecar")
+    upstream.sends()
+    user = someone()
+    old, new = (issue(sidecar, user=user) for _ in range(2))
+
+    def held(key, order):
+        response = sidecar.post("/tools/crm.refund", order, key.headers | (headers if order is ORDER else {}))
+        assert response.status == 428, response.body
+        return response.headers["X-Sidegate-Approval-Id"]
+
+    repeated, forgotten = held(old, ORDER), held(old, {"id": "B18"})
+    revoke(sidecar, old)
+    again = held(new, ORDER)
+    assert pending(sidecar, user)["id"] == again != repeated
+    ended = admin(sidecar, "GET", f"/api/approvals/{forgotten}").json
+    assert (ended["state"], ended["reason"]) == ("expired", f"The key {old.id} has been revoked.")
+    decide(sidecar, again)
+    assert eventually(lambda: upstream.received)[0].json == ORDER

@@ -2,13 +2,15 @@
 
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from functools import partial
 
 from adapters import json_text
 from adapters.errors import TooLarge
 from proxy.config import data_labels
 from proxy.core.context import BuildContext
 from proxy.core.flow import Flow
+from proxy.core.issued_keys import IssuedKeys
 from proxy.errors import ProxyError
 from proxy.features.approvals.signatures import Signatures
 from proxy.features.approvals.store.base import Entry, Ledger
@@ -90,9 +92,12 @@ class Approvals:
         draft = draft._replace(
             snapshot=snapshot.packed(), summary=snapshot.summary(), agent=agent, tenant=tenant or ""
         )
-        entry, is_new = await self.ledger.open(
-            draft, expires=self.settings.expires, keep_for=keep_for, rejoin=rejoin
+        join = partial(
+            self.ledger.open, draft, expires=self.settings.expires, keep_for=keep_for, rejoin=rejoin
         )
+        entry, is_new = await join()
+        if not is_new and await self.expire_with_its_key(flow.plan.keys, entry):
+            entry, is_new = await join()
         if is_new:
             self.record_step(
                 entry.id,
@@ -114,6 +119,21 @@ class Approvals:
         """Rejects an approval in Sidegate's own name, unless it has ended or its call has been sent."""
         if await self.ledger.decide(approval_id, "rejected", _OWN_NAME, reason):
             self.record_step(approval_id, "rejected", by=_OWN_NAME, reason=reason)
+
+    async def expire_with_its_key(self, keys: IssuedKeys, entry: Entry) -> bool:
+        """Expires an approval whose issued key has ended for good, and returns whether it did.
+
+        Its call could never be sent, so nobody should be asked, and no other key's call should wait for it.
+        """
+        if entry.kind == "keyed" or entry.state not in ("pending", "ready") or not entry.snapshot:
+            return False
+        key_id = Snapshot.unpack(entry.snapshot).key_id
+        with suppress(ProxyError):  # The key is confirmed again before the call is sent.
+            why = key_id and await keys.ending_of(key_id)
+            if why and await self.ledger.decide(entry.id, "expired", _OWN_NAME, why):
+                self.record_step(entry.id, "expired", by=_OWN_NAME, reason=why)
+                return True
+        return False
 
     def deadline_for(self, flow: Flow) -> float:
         """Returns the time until which the request waits for a person.

@@ -113,7 +113,9 @@ class Executions:
             "keyed" if request.key else "call", flow.caller.digest, request.key, identity_of(flow, request)
         )
         entry = await self._ledger.find(draft, rejoin=self._rejoin_for(flow, request))
-        return entry if entry and entry.fingerprint == draft.fingerprint else None
+        if entry is None or entry.fingerprint != draft.fingerprint:
+            return None
+        return None if await self._approvals.expire_with_its_key(flow.plan.keys, entry) else entry
 
     def _rejoin_for(self, flow: Flow, request: ToolRequest) -> float:
         # What a built-in tool holds may have changed, so the same call is no repeat once it has ended.

@@ -59,6 +59,12 @@ class KeysFeature(Feature, IssuedKeys):
             raise ProxyError("DENIED", refusal.message, reasons=refusal.reasons)
         return key
 
+    async def ending_of(self, key_id: str) -> str | None:
+        if (key := await self.ring.get(key_id)) is None:
+            return f"The key {key_id} is no longer in the store."
+        refusal = self.ring.refusal_of(key)
+        return refusal.message if refusal else None
+
     def refusal_of(self, key: IssuedKey) -> ProxyError | None:
         return self.ring.refusal_of(key) or self._host.plan.identities.keys.refusal_of(key)
 

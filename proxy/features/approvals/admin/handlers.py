@@ -126,7 +126,11 @@ async def _listed(generation: GenerationView, access: Access, request: web.BaseR
     if state not in _STATES:
         raise Malformed(f"`state` must be one of {', '.join(_STATES)}")
     entries = await generation.storage.get(Ledger).approvals(_STATES[state], access.tenant)
-    return [entry for entry in entries if _rights(generation, access, entry).may_see]
+    seen = [entry for entry in entries if _rights(generation, access, entry).may_see]
+    if state != "pending":
+        return seen
+    approvals, keys = generation.feature(ApprovalFeature).approvals, generation.plan.keys
+    return [entry for entry in seen if not await approvals.expire_with_its_key(keys, entry)]
 
 
 async def _visible(generation: GenerationView, access: Access, name: str) -> Entry:

@@ -196,7 +196,7 @@ class Ledger(Store, ABC):
     async def decide(
         self, entry_id: str, state: State, by: str, reason: str | None, *, snapshot: bytes = b""
     ) -> Entry | None:
-        """Approves or rejects an entry and returns it, or returns None if it is too late for that.
+        """Approves, rejects or expires an entry and returns it, or returns None if it is too late for that.
 
         An approval can be taken back until the call is sent. With a `snapshot`, it is also too late once
         the entry has another, as it has after `reopen`.

@@ -282,7 +282,7 @@ function operations.has_sent()
 end
 
 function operations.decide(state, by, snapshot, reason)
-  local entry = in_state(KEYS[FIRST], "pending", state == "rejected" and "ready" or nil)
+  local entry = in_state(KEYS[FIRST], "pending", state ~= "ready" and "ready" or nil)
   return entry
     and (snapshot == "" or snapshot == call("HGET", entry.at, "snapshot"))
     and change(entry, {

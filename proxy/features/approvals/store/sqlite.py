@@ -173,7 +173,7 @@ class SqliteLedger(SqliteStore, Ledger):
     async def _decide(
         self, entry_id: str, state: State, by: str, reason: str | None, stored_snapshot: bytes
     ) -> Entry | None:
-        before = "'pending', 'ready'" if state == "rejected" else "'pending'"
+        before = "'pending'" if state == "ready" else "'pending', 'ready'"
         changes = (
             "state = ?3, decided_by = ?4, reason = ?5, purge_at = iif(?3 = 'rejected', expires_at, purge_at)"
         )
