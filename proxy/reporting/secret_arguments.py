@@ -124,6 +124,8 @@ def recorded_message(flow: Flow, message: str, code: str, action: Action | None)
     if (is_minimal and code in _NAMING_ARGUMENTS) or (given and _is_too_large(given)):
         return _NOT_RECORDED
     if is_minimal:
+        if given and (named := (action.details or {}).get("memory")):  # The record has these anyway.
+            given = {name: each for name, each in given.items() if name not in named}
         unknown = (name for name in _names_in(given) if name not in action.tool.properties)
         return sensitive.without_texts(message, {*sensitive.texts_in(given), *unknown})
     return sensitive.unquote(message, given, *marks_of(flow, action.tool)) if given else message

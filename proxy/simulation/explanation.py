@@ -10,7 +10,7 @@ from proxy.audit.log import terms
 from proxy.policy import confirmations, history
 from proxy.simulation import hypothetical, recorded_decisions, timeline
 from proxy.simulation.hypothetical import HypotheticalCall
-from proxy.simulation.simulator import RESPONSE, Simulator, Verdict
+from proxy.simulation.simulator import RESPONSE, Simulator, Verdict, as_observed
 from proxy.simulation.state.simulated_call import SimulatedCall
 
 _PARTS = ("user", "agent", "context", "action", "policy")
@@ -42,7 +42,8 @@ async def of_hypothetical(simulator: Simulator, call: HypotheticalCall) -> JsonO
         notes.append(f"No descriptor has the name '{call.tool}', so it is judged as an undeclared tool.")
     if call.user and verdict.input and verdict.input["user"]["id"] is None:
         notes.append(f"Agent '{agent}' lacks `trust_user`, so policy takes the user for an anonymous one.")
-    return {"mode": simulator.config.mode_of(agent), "decisions": [_of_verdict(verdict)], "notes": notes}
+    mode = _mode(simulator.config.mode_of(agent), is_refused=as_observed(verdict).outcome == "refused")
+    return mode | {"decisions": [_of_verdict(verdict)], "notes": notes}
 
 
 async def of_record(simulator: Simulator, record: JsonObject) -> JsonObject:
@@ -70,7 +71,13 @@ async def of_record(simulator: Simulator, record: JsonObject) -> JsonObject:
             today = {"verdict": now.outcome, "reasons": now.decision.reasons, "doubts": sorted(now.doubts)}
             decisions.append(then | {"now": today})
     header = {name: record.get(name) for name in ("request_id", "time", "outcome", "code", "message")}
-    return header | {"mode": record.get("mode", "enforce"), "decisions": decisions}
+    mode = _mode(record.get("mode", "enforce"), is_refused=record.get("outcome") == "refused")
+    return header | mode | {"decisions": decisions}
+
+
+def _mode(mode: str, *, is_refused: bool) -> JsonObject:
+    """Returns the mode, and whether the verdict holds in it, since observe mode enforces some refusals."""
+    return {"mode": mode, "enforced": mode == "enforce" or is_refused}
 
 
 def _as_it_began(simulator: Simulator, record: JsonObject) -> SimulatedCall:

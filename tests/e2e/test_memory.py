@@ -85,6 +85,17 @@ def test_sharing_needs_a_grant_also_in_observe_mode_and_an_attempt_is_an_alert(s
     assert endpoint.call(sidecar, "put", theirs | {"value": "x"}, in_session).code == "INVALID_ARGUMENTS"
 
 
+def test_the_record_and_the_explanation_of_an_observed_attempt_say_what_was_refused(sidecar):
+    theirs = {"kind": "long_term", "key": "tiger-lily", "agent": "support"}
+    record = sidecar.record(API.call(sidecar, "get", theirs, caller("trial")).response)
+    assert record["message"] == "The long_term memory of 'support' is not shared with agent 'trial'."
+    assert "tiger-lily" not in str(record)
+    assert admin(sidecar, "GET", f"/api/explain/{record['request_id']}").json["enforced"] is True
+    for asked, is_enforced in (({"tool": "memory.get", "arguments": theirs}, True), ({"model": "x"}, False)):
+        explained = admin(sidecar, "POST", "/api/explain", {"agent": "trial", "user": "ida"} | asked).json
+        assert (explained["decisions"][0]["verdict"], explained["enforced"]) == ("refused", is_enforced)
+
+
 def test_only_a_user_who_is_vouched_for_has_long_term_memory_and_sessions_are_apart(sidecar):
     for headers in (caller(User=None), caller("doubtful"), caller("trial", User=None)):
         assert value_for(sidecar, headers) == ["IDENTITY_REQUIRED"]

@@ -22,9 +22,9 @@ const PARTS = {
   policy: "Your own rules",
 };
 
-export function verdictsOf({ decisions, mode, outcome, code: refusal, message, notes = [] }) {
+export function verdictsOf({ decisions, enforced, outcome, code: refusal, message, notes = [] }) {
   return [
-    mode === "observe" && notice("observe", "In observe mode this verdict is recorded, and not enforced."),
+    enforced === false && notice("observe", "In observe mode this verdict is recorded, and not enforced."),
     refusal && notice("plain", `The call ended as ${outcome}, with `, code(refusal), `: ${message}`),
     notes.map((each) => notice("plain", each)),
     decisions.length

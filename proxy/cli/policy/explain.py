@@ -46,7 +46,8 @@ def explain(arguments: Namespace) -> int:
     for note in explained.get("notes", ()):
         print(f"\n{printable(note)}")
     if explained["mode"] == "observe":
-        print("\nIn observe mode this is recorded, and not enforced.")
+        holds = "refused too" if explained["enforced"] else "recorded, and not enforced"
+        print(f"\nIn observe mode this is {holds}.")
     return 0
 
 
