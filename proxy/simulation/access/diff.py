@@ -20,6 +20,13 @@ Subjects = list[JsonObject | None]
 
 EVERYONE = "everyone"
 _NEW = f"was {NOT_FOUND}"
+_LISTED_GRANTS = (
+    ("direct_access", "direct_access", ""),
+    ("delegates_to", "delegates_to", "delegation to "),
+    ("reads_memory_of", "memory.shared", "the memory of "),
+    ("collections", "knowledge.collections", "the collection "),
+)
+"""The lists in `input.agent` that no plain call tries, each with its key and the start of its title."""
 
 
 class AccessChange(NamedTuple):
@@ -91,8 +98,8 @@ class AccessDiff:
             yield AccessChange(
                 "gain" if now else "loss", agent, "agent", "calls without a key", [EVERYONE], why
             )
-        for key, title in (("direct_access", ""), ("delegates_to", "delegation to ")):
-            old, new = (set(getattr(x.agents.get(agent), key, ())) for x in self._configs)
+        for member, key, title in _LISTED_GRANTS:
+            old, new = (set(x.inputs.agents.configured.get(agent, {}).get(member, ())) for x in self._sides)
             for each in sorted(old ^ new):
                 why = f"it is {'now' if each in new else 'no longer'} in {key}"
                 yield AccessChange(

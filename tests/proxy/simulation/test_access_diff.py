@@ -34,6 +34,7 @@ BASE = {
 }
 JWT = {"jwt": {"issuer": "https://id.example.org", "audience": "sidegate", "secret": "${UNSET_JWT_SECRET}"}}
 HR = {"tools": {"salary": {"data_labels": ["hr"]}}}
+STORES = {"memory": {"enabled": True}, "knowledge": {"enabled": True}, "agents": {"hr": {"key": "sg-hr"}}}
 BOSSES = "role 经理, user 张三"
 
 
@@ -108,6 +109,16 @@ def diff(run):
         ),
         ({}, {"agents": {"new": {"key": "sg-new-key", "tools": ["crm.read"]}}}, {"crm.read": "everyone"}),
         ({}, {"default_agent": "support"}, {"calls without a key": "everyone"}),
+        (
+            STORES,
+            merged(STORES, {"memory": {"shared": {"hr": ["support"]}}}),
+            {"the memory of hr": "everyone"},
+        ),
+        (
+            STORES,
+            merged(STORES, support(knowledge={"collections": ["pay"]})),
+            {"the collection pay": "everyone"},
+        ),
         ({}, {"mode": "observe"}, {"every call": "everyone"}),
         ({}, support(direct_access=["client_secrets"]), {"client_secrets": "everyone"}),
         ({}, support(delegates_to=["support"]), {"delegation to support": "everyone"}),
