@@ -20,6 +20,7 @@ from proxy.cli_support.errors import CommandError
 from proxy.config.schema import Config, Upstream
 from proxy.core.caller import Caller
 from proxy.errors import ProxyError
+from proxy.identity.bearer import unverified_claims
 from proxy.identity.caller import ClientContext, User
 from proxy.upstream.auth.credentials import Credentials
 from proxy.upstream.auth.source import Services
@@ -79,10 +80,8 @@ def _caller_for(name: str, settings: Upstream) -> Caller | None:
         return None
     if not isinstance(settings.auth, OAuthExchangeAuth):
         raise CommandError(f"'{name}' takes each user's own token, so only a running sidecar can list it")
-    from proxy.upstream.auth.oauth.token import claims_in
-
     jwt = os.environ.get(USER_TOKEN_VARIABLE, "").strip().removeprefix("Bearer ")
-    if not (claims := claims_in(jwt)):
+    if not (claims := unverified_claims(jwt)):
         raise CommandError(f"'{name}' takes each user's own token; set {USER_TOKEN_VARIABLE} to a user's JWT")
     # The authorization server verifies the JWT, and a command has no stored tokens that it could reach.
     return Caller("", User(verified=True, claims=claims), ClientContext(user_token=jwt))

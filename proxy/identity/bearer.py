@@ -1,17 +1,14 @@
 """Reads a caller's bearer token without verifying it, to tell whom it is meant for."""
 
 import base64
-import re
+import json
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from adapters import json_text
 from adapters.errors import Unreadable
 from adapters.json_text import JsonObject
 from proxy.config.sections.identity import KEY_PREFIX
-
-_JWT = re.compile(r"eyJ[\w-]*\.([\w-]+)\.[\w-]*")
 
 
 class Bearer(NamedTuple):
@@ -38,11 +35,14 @@ def bearers_in(api_keys: Sequence[tuple[str, str]]) -> list[Bearer]:
 
 
 def unverified_claims(token: str) -> JsonObject:
-    """Returns the claims of a JWT, or none for any other token."""
-    if match := _JWT.fullmatch(token):
-        with suppress(ValueError, Unreadable):
-            return json_text.parse_object(base64.urlsafe_b64decode(match[1] + "=="))
-    return {}
+    """Returns the claims of a JWT as its verifier would read them, or none for any other token."""
+    if token.count(".") != 2:
+        return {}
+    try:
+        claims = json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
+        return json_text.parse_object(json_text.dump_plain(claims))
+    except (ValueError, TypeError, RecursionError, Unreadable):
+        return {}
 
 
 def audiences_in(claims: JsonObject) -> list[object]:

@@ -15,7 +15,7 @@ import pytest
 import proxy.ingress
 from proxy.core.ingress import Ingress
 from proxy.generation import feature_classes
-from proxy.upstream.auth.oauth.token import claims_in
+from proxy.identity.bearer import unverified_claims
 from tests.support import batch_ingresses, caches, endpoints, hosted_claude, interactions, media
 from tests.support.batch_ingresses import at_creation, at_results
 from tests.support.bedrock import at_converse, bedrock_upstream
@@ -497,7 +497,7 @@ def oauth(pair):
     pair.ready()()
     requests = pair.upstream.handshakes or pair.upstream.received
     sent = {each.headers["Authorization"].removeprefix("Bearer ") for each in requests}
-    assert [claims_in(each)["aud"] for each in sent] == ["urn:mock"]
+    assert [unverified_claims(each)["aud"] for each in sent] == ["urn:mock"]
 
 
 def tracing(pair):

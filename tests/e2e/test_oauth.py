@@ -9,7 +9,7 @@ from itertools import count
 import pytest
 
 from adapters.mcp.messages import SESSIONLESS
-from proxy.upstream.auth.oauth.token import claims_in
+from proxy.identity.bearer import unverified_claims
 from tests.support import runs
 from tests.support.mcp_clients import each_revision, talk
 from tests.support.oauth.provider import CLIENT_ID, CLIENT_SECRET, EXCHANGE, ON_BEHALF_OF, READ, WRITE
@@ -347,7 +347,7 @@ def own_server(upstream, call_status=200):
 
     @upstream.responds
     def respond(exchange):
-        user, message = claims_in(exchange.headers["Authorization"].split()[1])["sub"], exchange.json
+        user, message = unverified_claims(exchange.headers["Authorization"].split()[1])["sub"], exchange.json
         region = {"type": "string", "x-mcp-header": user}
         tools = [{"name": "find", "inputSchema": {"type": "object", "properties": {"region": region}}}]
         result = {"supportedVersions": [SESSIONLESS[0]], "tools": [*tools, {"name": f"of-{user}"}]}

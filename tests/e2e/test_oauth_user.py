@@ -14,7 +14,7 @@ from mcp.client.streamable_http import streamable_http_client
 from starlette.requests import Request
 from starlette.responses import Response
 
-from proxy.upstream.auth.oauth.token import claims_in
+from proxy.identity.bearer import unverified_claims
 from tests.support.mcp_clients import each_revision
 from tests.support.oauth.browser import sign_in
 from tests.support.oauth.consent import User, code_on, link_in
@@ -556,7 +556,7 @@ def strict_server(shared_provider):
                 )
             if request.headers.get("MCP-Protocol-Version", "").startswith("2026"):
                 return await Response("Unsupported protocol version", 400)(scope, receive, send)
-            if b"add_note" in body and WRITE not in claims_in(token)["scope"]:
+            if b"add_note" in body and WRITE not in unverified_claims(token)["scope"]:
                 return await Response("", 403, challenge)(scope, receive, send)
             unread = [{"type": "http.request", "body": body}]
 

@@ -80,7 +80,7 @@ async def test_a_token_whose_key_is_lost_locks_nobody_out_and_stays_until_it_is_
     await right.put(SLOT, token(0))
     assert await wrong.current(grant := Refresh()) is None
     grant.waits_for_key = True
-    with pytest.raises(ProxyError, match="`state.key` lacks"):
+    with pytest.raises(ProxyError, match="encrypted with the key"):
         await wrong.current(grant)
     assert (await right.get(SLOT)).access == "access-0"
     (registration := Fetch()).needs_store = True

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from adapters.json_text import JsonObject
 from proxy.errors import ProxyError
+from proxy.identity.bearer import unverified_claims
 from proxy.storage.token_store import Slot
 from proxy.upstream.auth.base import Caller
 from proxy.upstream.auth.oauth.endpoint import OAuthError
@@ -17,7 +18,7 @@ from proxy.upstream.auth.oauth.failures import log_failure, token_unavailable
 from proxy.upstream.auth.oauth.keeper import Grant, TokenKeeper
 from proxy.upstream.auth.oauth.requests import TokenRequests
 from proxy.upstream.auth.oauth.settings import TokenEndpointAuth
-from proxy.upstream.auth.oauth.token import Token, claims_in
+from proxy.upstream.auth.oauth.token import Token
 from proxy.upstream.auth.source import Services, TokenSource
 
 LONGEST_REUSE = 3600.0
@@ -85,7 +86,7 @@ class TokenExchange(TokenSource):
         """Returns the grant for the verified claims. The caller's JWT is used only if it has the same."""
         digest = self._digest(caller.user.claims)
         jwt = (caller.context.user_token or "").removeprefix("Bearer ")
-        is_usable = _expiry_of(jwt) > time.time() and self._digest(claims_in(jwt)) == digest
+        is_usable = _expiry_of(jwt) > time.time() and self._digest(unverified_claims(jwt)) == digest
         return _Exchange(self, Slot("exchange", "", digest), jwt if is_usable else None, needed_until)
 
     async def _token(self, grant: "_Exchange", rejected: str | None) -> Token:
@@ -190,6 +191,6 @@ def _is_about_the_user(error: OAuthError) -> bool:
 
 def _expiry_of(jwt: str) -> float:
     try:
-        return float(claims_in(jwt).get("exp", 0))
+        return float(unverified_claims(jwt).get("exp", 0))
     except (ValueError, TypeError, OverflowError):
         return 0.0

@@ -1,15 +1,14 @@
 """An access token as Sidegate keeps it, and how it is read from a token endpoint's response."""
 
-import base64
-import json
 import math
 import re
 from dataclasses import asdict, dataclass, field
 from typing import Self
 
 from adapters import json_text
-from adapters.errors import Malformed, Unreadable
+from adapters.errors import Malformed
 from adapters.json_text import JsonObject
+from proxy.identity.bearer import unverified_claims
 
 RENEW_BEFORE = 60.0
 """The seconds before its expiry at which a token is renewed. A shorter-lived one is at half its life."""
@@ -49,7 +48,7 @@ class Token:
             raise Malformed("its `token_type` is not Bearer")
         # Entra's first version and AD FS send numbers as strings, and Salesforce sends no lifetime.
         lifetime = _positive(response.get("expires_in"))
-        expiry = now + lifetime if lifetime else _positive(claims_in(access).get("exp"))
+        expiry = now + lifetime if lifetime else _positive(unverified_claims(access).get("exp"))
         return cls(
             access,
             now,
@@ -84,17 +83,6 @@ class Token:
     @classmethod
     def unpack(cls, packed: bytes) -> Self:
         return cls(**json_text.parse_object(packed))
-
-
-def claims_in(token: str) -> JsonObject:
-    """Returns the claims of a JWT without verifying them, or none if the token is not a JWT."""
-    try:
-        _, payload, _ = token.split(".")
-        return json_text.parse_object(
-            json_text.dump_plain(json.loads(base64.urlsafe_b64decode(f"{payload}==")))
-        )
-    except (ValueError, TypeError, RecursionError, Unreadable):
-        return {}
 
 
 def _positive(value: object) -> float | None:
