@@ -78,7 +78,8 @@ async def test_concurrent_calls_on_two_sidecars_use_a_refresh_token_once(pair):
 async def test_a_token_whose_key_is_lost_locks_nobody_out_and_stays_until_it_is_replaced(opened):
     right, wrong = [TokenKeeper(await opened(key=each)) for each in (KEY, KEY[::-1])]
     await right.put(SLOT, token(0))
-    assert await wrong.current(grant := Refresh()) is None
+    grant = Refresh()
+    assert await wrong.current(grant) is None
     grant.waits_for_key = True
     with pytest.raises(ProxyError, match="encrypted with the key"):
         await wrong.current(grant)
