@@ -117,15 +117,19 @@ class McpClient:
         post: Post,
         sending: Callable[[], None],
         agent: str = "",
+        is_stopped: Callable[[], bool] = lambda: False,
     ) -> JsonObject:
-        """Returns the CallToolResult, even with `isError`. Only a call that did not run is repeated."""
+        """Returns the CallToolResult, even with `isError`. Only a call that did not run is repeated.
+
+        If the task is cancelled and `is_stopped` returns True, the call is cancelled at the server too.
+        """
         params = {"name": name, "arguments": arguments}
         with self._using(scope, post, agent) as state:
             session = await self._session(state, post)
             if session.version == _MODERN and state.marked_schemas is None:
                 await self._list(state, post)
             schema = (state.marked_schemas or {}).get(name)
-            reply = await self._request(state, post, "tools/call", params, schema, sending)
+            reply = await self._request(state, post, "tools/call", params, schema, sending, is_stopped)
             if reply.http.status == 400 and reply.error_code == messages.HEADER_MISMATCH:
                 await self._list(state, post)  # The tool may have changed since it was listed.
                 if (current := (state.marked_schemas or {}).get(name)) != schema:
@@ -141,6 +145,19 @@ class McpClient:
             return "", ""
         session = await self._initialize(post, offer)
         return session.version, session.session_id
+
+    def cancel(self, post: Post, request_id: object) -> None:
+        """Asks the server, in the background, to give up a request. `post` adds that request's session.
+
+        In a session, a server does not take a closed connection for a cancellation.
+        """
+        params = {"requestId": request_id, "reason": "The gateway has stopped this request."}
+        notice = dump({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params})
+
+        async def send() -> None:
+            await post("POST", _POSTING, notice)
+
+        self._endings.start(send())
 
     async def close(self) -> None:
         while self._scopes:
@@ -195,11 +212,12 @@ class McpClient:
         params: JsonObject,
         schema: JsonObject | None = None,
         sending: Callable[[], None] = lambda: None,
+        is_stopped: Callable[[], bool] = lambda: False,
     ) -> _RpcReply:
         for _ in range(2):
             session = await self._session(state, post)
             sending()
-            reply = await self._exchange(session, post, method, params, schema)
+            reply = await self._exchange(session, post, method, params, schema, is_stopped)
             if not (reply.http.status == 404 and session.session_id):
                 break
             if state.session is session:  # Else a concurrent call has already replaced the expired session.
@@ -276,6 +294,7 @@ class McpClient:
         method: str,
         params: JsonObject,
         schema: JsonObject | None = None,
+        is_stopped: Callable[[], bool] = lambda: False,
     ) -> _RpcReply:
         headers = _POSTING | (session.headers() if session else {})
         if session and session.version == _MODERN:
@@ -283,7 +302,12 @@ class McpClient:
             params = {**params, "_meta": _ENVELOPE}
         request_id = next(self._ids)
         body = dump({"jsonrpc": "2.0", "id": request_id, "method": method, "params": params})
-        response = await post("POST", headers, body)
+        try:
+            response = await post("POST", headers, body)
+        except asyncio.CancelledError:
+            if session and session.session_id and is_stopped():
+                self.cancel(lambda verb, _, notice: post(verb, headers, notice), request_id)
+            raise
         return _RpcReply(response, _response_in(response, request_id))
 
 

@@ -3,12 +3,15 @@
 import json
 from http.client import IncompleteRead
 
+import anyio
 import pytest
+from mcp.server.mcpserver import MCPServer
 
 from tests.support import endpoints, runs
 from tests.support.batch_provider import BatchProvider
 from tests.support.batch_sdks import MessageBatches
 from tests.support.endpoints import ENDPOINTS, bearer, decide, executions, in_background, pending, someone
+from tests.support.mcp_server import mcp_server
 from tests.support.model_responses import Reply
 from tests.support.programs import eventually
 from tests.support.sdks import EVERY_API, SDK_ERRORS
@@ -28,7 +31,7 @@ def configuration(url):
         "pay": {"requires_confirmation": True},
     }
     grants = {"models": ["small*", "gpt*", "claude", "twin", "fast"], "tools": ["crm.*", "files.*", "stock"]}
-    grants["tools"] += ["mail", "web_search"]
+    grants["tools"] += ["mail", "web_search", "notes.work"]
     config = endpoints.tools_configuration(
         url,
         tools,
@@ -66,6 +69,35 @@ def configuration(url):
     config["tools"]["crm.paced"] = {"upstream": "paced", "request": "POST /paced"}
     config["tools"]["mail"] = {"requires_confirmation": True}
     return merged(routed_configuration(url), config)
+
+
+def server_with_an_endless_tool(steps):
+    server = MCPServer("notes", log_level=None)
+
+    @server.tool()
+    async def work() -> None:
+        steps.append("began")
+        try:
+            await anyio.sleep_forever()
+        finally:
+            steps.append("cancelled")
+
+    return server
+
+
+@pytest.fixture(scope="module")
+def notes():
+    with mcp_server(server_with_an_endless_tool, legacy_only=True) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def sidecar(shared_upstream, module_sidecar, notes):
+    more = {
+        "upstreams": {"notes": {"kind": "mcp", "url": notes.url}},
+        "tools": {"notes.work": {"upstream": "notes"}},
+    }
+    return module_sidecar(merged(configuration(shared_upstream.url), more))
 
 
 @pytest.fixture
@@ -305,6 +337,27 @@ def test_a_write_that_was_sent_ends_as_unknown(sidecar, upstream, endpoint, user
     assert not key or endpoint.call(sidecar, action, {}, headers).code == "OUTCOME_UNKNOWN"
     assert upstream.received[-1].closed_by_sidecar.wait(TIMEOUT)
     assert len(executions(upstream)) == 1
+
+
+@pytest.mark.parametrize("path", ["/tools/notes.work", "/notes"])
+def test_a_tool_in_an_mcp_session_is_cancelled_at_its_server(sidecar, notes, user, path):
+    body, headers = {}, named(user)
+    if path == "/notes":
+        offer = {
+            "protocolVersion": "2025-11-25",
+            "capabilities": {},
+            "clientInfo": {"name": "a", "version": "1"},
+        }
+        begun = endpoints.rpc(sidecar, path, "initialize", offer, headers, modern=False)
+        body, accepted = endpoints.rpc_request("tools/call", {"name": "work"}, modern=False)
+        headers |= accepted | {"Mcp-Session-Id": begun.headers["Mcp-Session-Id"]}
+        sidecar.post(path, {"jsonrpc": "2.0", "method": "notifications/initialized"}, headers)
+    notes.calls.clear()
+    calling = in_background(lambda: sidecar.post(path, body, headers))
+    eventually(lambda: notes.calls)
+    with suspended(sidecar, user=user):
+        assert b"OUTCOME_UNKNOWN" in calling.result(TIMEOUT).body
+        eventually(lambda: notes.calls == ["began", "cancelled"])
 
 
 def test_a_write_that_waits_for_its_pace_is_not_sent(sidecar, upstream, user):

@@ -1,5 +1,6 @@
 """Sends a message to a proxied MCP server, and passes the server's messages on, through the guards."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import NamedTuple
@@ -20,12 +21,14 @@ from proxy.core.attempt import Attempt, ToolAttempt
 from proxy.core.definitions import Page, ToolDefinitions
 from proxy.core.feature import ResultBody
 from proxy.core.flow import Flow
+from proxy.core.upstream import Upstream
 from proxy.forwarding.mcp import listing, sessions
 from proxy.forwarding.mcp.actions import is_listening
 from proxy.forwarding.relay import commit, response_headers
 from proxy.forwarding.sending import Outgoing, as_inspected, send_once
 from proxy.forwarding.tools.connectors import effect_of, mcp_scope, stdio_headers
 from proxy.forwarding.tools.results import announce, announce_body, announce_unread, check_reply
+from proxy.forwarding.user_credentials import holder
 from proxy.http.headers import forget_old_body
 from proxy.http.target import Target
 from proxy.reporting.scrubbing import scrub_ahead
@@ -34,6 +37,7 @@ from proxy.upstream.client import Exchange, UpstreamError
 
 _DRAIN_CHECK_INTERVAL = 0.5
 _MAX_BUFFERED = 64 * 1024
+_ABOUT_ONE_MESSAGE = ("content-encoding", "content-digest", "idempotency-key", "mcp-method", "mcp-name")
 _PINNED_MEMBERS = frozenset({"tools", "instructions"})
 _HANDSHAKES = ("initialize", "server/discover")
 _UNMASKED_METHODS = (*_HANDSHAKES, "tools/list")
@@ -67,9 +71,31 @@ async def relay_message(
         progress.is_sent = False
 
     target = str(Target(server.handle.endpoint or "/", flow.route.target.query))
-    exchange = await server.handle.deliver(method, target, send, note_not_sent, effect=effect_of(progress))
-    progress.status = exchange.status
-    return await _Relay(flow, attempt, exchange).run()
+    try:
+        exchange = await server.handle.deliver(
+            method, target, send, note_not_sent, effect=effect_of(progress)
+        )
+        progress.status = exchange.status
+        return await _Relay(flow, attempt, exchange).run()
+    except asyncio.CancelledError:
+        if flow.stopped_by and progress.is_sent and not attempt.has_replied and "Mcp-Session-Id" in sent:
+            _cancel_at_the_server(flow, attempt.server, target, sent)
+        raise
+
+
+def _cancel_at_the_server(flow: Flow, server: Upstream, target: str, sent: CIMultiDict[str]) -> None:
+    """Cancels a request that was stopped, which its client can no longer do."""
+    handle, mcp, interceptor = server.handle, flow.route.mcp, flow.plan.interceptor
+    if not (handle.mcp and mcp and mcp.message.is_request) or (interceptor and interceptor.is_replaying):
+        return
+    headers = CIMultiDict(each for each in sent.items() if each[0].lower() not in _ABOUT_ONE_MESSAGE)
+    keys, limit = flow.route.headers.api_keys, flow.plan.bounds.body
+    authenticate = partial(server.credentials.apply, caller=holder(flow), callers_keys=keys)
+
+    def post(method: str, _: dict[str, str], body: bytes) -> Awaitable[Result]:
+        return handle.fetch(authenticate, server.settings.timeouts, method, target, headers, body, limit)
+
+    handle.mcp.cancel(post, mcp.message.id)
 
 
 class _Relay:

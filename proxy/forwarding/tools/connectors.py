@@ -225,11 +225,8 @@ async def _run(flow: Flow, attempt: ToolAttempt, transport: ConnectorTransport) 
 
     if handle.mcp:
         name, scope = tool.remote_name or "", transport.scope
-        return {
-            "result": await handle.mcp.call(
-                scope, name, attempt.arguments, transport.post, transport.expect_action, agent
-            )
-        }
+        call = scope, name, attempt.arguments, transport.post, transport.expect_action, agent
+        return {"result": await handle.mcp.call(*call, is_stopped=lambda: flow.stopped_by is not None)}
     if tool.is_built_in:
         data = await flow.plan.built_in_tools[tool.name].run(flow, attempt)
     else:
