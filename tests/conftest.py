@@ -6,7 +6,7 @@ import certifi
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import code_cache, programs
+from tests.support import code_cache, programs, scratch
 from tests.support.classifiers import Classifiers
 from tests.support.redis_servers import Redis
 from tests.support.sidecar import Sidecar
@@ -30,16 +30,23 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     programs.skips_programs = config.getoption("--no-programs")
+    stack = ExitStack()
+    config.add_cleanup(stack.close)
+    stack.enter_context(scratch.in_memory())
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
-    """Collects without the garbage collector, since the SDKs' many types never become garbage."""
+    """Collects without the garbage collector, since the SDKs' many types never become garbage.
+
+    The tests then run it less often than Python's default.
+    """
     gc.disable()
     try:
         return (yield)
     finally:
         gc.freeze()
+        gc.set_threshold(20_000)
         gc.enable()
 
 

@@ -52,6 +52,9 @@ def main(argv: list[str]) -> int:
     try:
         gc.disable()  # Imports leave little garbage, and looking for it is a quarter of their time.
         command = pkgutil.resolve_name(arguments.function)
+        if arguments.is_service:  # It would hold that garbage for as long as it runs.
+            gc.collect()
+        gc.freeze()  # Later collections, and the one at the exit, skip what was imported.
         gc.enable()
         status: int = command(arguments)
         sys.stdout.flush()

@@ -2,13 +2,13 @@
 
 import json
 import re
-import subprocess
 
 import pytest
 import yaml
 
 from tests.deploy.products import LABEL, RULE, configuration, deployment, pod, template_of
 from tests.e2e.test_run_environment import KEYS, LOGINS, PLACEHOLDER, TRACING, URLS
+from tests.support import forks
 from tests.support.programs import SIDEGATE
 
 BY_HAND = """\
@@ -40,7 +40,7 @@ def inject(tmp_path):
     def run(given, *flags):
         content = given if isinstance(given, bytes) else json.dumps(given).encode()
         arguments = [SIDEGATE, "inject", "-", "--image", "sidegate:1", *flags]
-        return subprocess.run(arguments, input=content, cwd=tmp_path, capture_output=True)
+        return forks.run(arguments, content, cwd=tmp_path)
 
     return run
 
