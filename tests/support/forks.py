@@ -31,7 +31,9 @@ class Forked:
 
     def __init__(self, args, *, cwd, env, stderr, stdin=os.devnull, stdout=os.devnull):
         self.args = args
-        self._process = _SERVER.Process(target=_run, args=(args, cwd, dict(env), (stdin, stdout, stderr)), daemon=True)
+        self._process = _SERVER.Process(
+            target=_run, args=(args, cwd, dict(env), (stdin, stdout, stderr)), daemon=True
+        )
         self._process.start()
         self.pid, self.terminate, self.kill = self._process.pid, self._process.terminate, self._process.kill
 
@@ -52,7 +54,7 @@ class Forked:
 
 
 def run(args, given, *, cwd, timeout=120):
-    """Runs the command with these bytes as its input, and returns its status and the bytes that it printed."""
+    """Runs the command with these bytes as its input, and returns its status and what it printed."""
     with tempfile.TemporaryDirectory() as folder:
         stdin, stdout, stderr = (Path(folder, name) for name in ("stdin", "stdout", "stderr"))
         stdin.write_bytes(given)

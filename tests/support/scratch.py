@@ -4,10 +4,11 @@ import multiprocessing.util
 import os
 import tempfile
 from contextlib import contextmanager
+from pathlib import Path
 
 _MEMORY = "/dev/shm"
 _ROOM = 6 * 1024**3
-"""The free space, and the memory, that a run asks for. The tests of installation take most of what it uses."""
+"""The free space, and the memory, that a run asks for. The tests of installation use the most."""
 
 
 def _is_memory_usable():
@@ -29,7 +30,7 @@ def in_memory():
         return
     multiprocessing.util.get_temp_dir()  # It removes its own folder later, when the interpreter exits.
     with tempfile.TemporaryDirectory(prefix="", dir=_MEMORY, ignore_cleanup_errors=True) as folder:
-        os.chmod(folder, 0o711)  # PostgreSQL runs as another user, in a folder below it.
+        Path(folder).chmod(0o711)  # PostgreSQL runs as another user, in a folder below it.
         os.environ["TMPDIR"] = tempfile.tempdir = folder
         try:
             yield
