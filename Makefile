@@ -26,9 +26,9 @@ unit: .venv/dev
 		tests/adapters tests/proxy tests/test_docs.py $(ARGS)
 
 # Files run in the order of their names. By default the files with few tests go last, and those are the slowest.
-# There is one worker more than two cores, since many tests wait.
+# There are two workers for each of two cores, since many tests wait.
 test: lint programs bytecode collected .venv-presidio/ready ## Every check and test.
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/dev linters
 	$(BIN)/ruff check .

@@ -15,7 +15,8 @@ from tests.support.sidecar import FREE_PORTS, command
 from tests.support.upstream import TIMEOUT
 
 IMPORT_EACH_FIRST = """
-import importlib, sys
+import gc, importlib, sys
+gc.set_threshold(500_000)
 for name in sys.argv[1:]:
     for loaded in [each for each in sys.modules if each.startswith("proxy")]:
         del sys.modules[loaded]
@@ -24,7 +25,7 @@ for name in sys.argv[1:]:
 
 
 def test_each_commands_module_can_be_the_first_that_is_imported():
-    """Most tests fork a process that has imported `serve`, which would hide a cycle."""
+    """Most tests fork a process that has imported them all, which would hide a cycle."""
     flags = "".join(path.read_text() for path in (ROOT / "proxy").glob("**/cli/**/*.py"))
     named = set(re.findall(r'"(proxy[\w.]+):[\w{}]+"', flags))
     assert {"proxy.cli.check", "proxy.cli.policy.replay", "proxy.features.quotas.cli.usage"} <= named
