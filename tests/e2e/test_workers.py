@@ -229,11 +229,15 @@ def test_what_cannot_work_is_refused_at_the_start(tmp_path, upstream, redis, cha
     assert (message in done.stderr, "Traceback" in done.stderr) == (True, False), done.stderr
 
 
-def test_without_redis_workers_share_approvals_and_keys_through_the_folder(tmp_path, upstream):
+def test_without_redis_workers_share_approvals_and_keys_through_the_folder_but_no_budget(tmp_path, upstream):
     config = endpoints.tools_configuration(upstream.url, {"refund": {"requires_confirmation": True}})
     endpoints.serve(upstream, lambda _, respond: respond({"done": True}))
+    alone = Sidecar(tmp_path, config)
+    budgeted = endpoints.admin(alone, "POST", "/api/keys", {"agent": "support", "budget": 1}).json["key"]
+    alone.finish()
     workers, call = Sidecar(tmp_path, config, flags=TWO), ("/tools/crm.refund", {}, {"Idempotency-Key": "k"})
     try:
+        assert "set `state.redis`" in workers.post(CHAT, prompt(), {"X-Api-Key": budgeted}).error["message"]
         with only(workers, 1):
             approval = workers.post(*call).headers["X-Sidegate-Approval-Id"]
         with only(workers, 2):

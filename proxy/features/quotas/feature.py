@@ -11,6 +11,7 @@ from aiohttp import web
 from adapters.errors import Malformed
 from adapters.json_text import JsonObject
 from proxy import money
+from proxy.core import observe
 from proxy.core.attempt import Attempt, ModelAttempt
 from proxy.core.context import BuildContext, Live
 from proxy.core.feature import Feature, ToolHandler
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
 
 _MAINTAIN_EVERY = 0.25
 _READ_AT_ONCE = 500
+_WORKERS_NEED_REDIS = "each worker would count a key's `budget` on its own; set `state.redis`"
 _FOLLOW_BATCHES_AFTER, _FOLLOW_BATCHES_EVERY = 2.0, 30.0
 
 
@@ -66,6 +68,7 @@ class QuotaFeature(Feature, Accounts):
         self._admission = Admission(self.store, self.rules, self._prices, self._runaways)
         self._billing = Billing(context.storage, self.rules, self._prices, self.metrics)
         self._context = context
+        self._counts_apart = context.host.is_worker and not config.state.redis
 
     @classmethod
     def build(cls, context: BuildContext, previous: Self | None) -> Self:
@@ -96,10 +99,9 @@ class QuotaFeature(Feature, Accounts):
     def checked_budget(self, given: Any) -> JsonObject:
         from proxy.features.quotas import key_budgets
 
-        config = self._context.config
-        budget = key_budgets.checked(given, config)
-        if self._context.host.is_worker and not config.state.redis:
-            raise Malformed("each worker would count a key's `budget` on its own; set `state.redis`")
+        budget = key_budgets.checked(given, self._context.config)
+        if self._counts_apart:
+            raise Malformed(_WORKERS_NEED_REDIS)
         return budget
 
     async def spent_by(self, keys: Sequence[IssuedKey]) -> list[JsonObject]:
@@ -123,6 +125,11 @@ class QuotaFeature(Feature, Accounts):
             await follow_open_batches(host)
 
     async def on_routing(self, flow: Flow, request: ModelRequest, routing: Routing) -> Routing:
+        key = flow.caller.context.issued_key
+        # Such a key was issued before the sidecar had workers.
+        if key and self._counts_apart and any(each.budget for each in key.lineage()):
+            message = f"This key's budget cannot be enforced: {_WORKERS_NEED_REDIS}."
+            observe.refuse(flow, ProxyError("STATE_UNAVAILABLE", message, retryable=False))
         state = flow.state.get(QuotaState)
         if (state and state.cheaper_model) or (self.rules.near and not flow.caller.is_observed):
             return await with_cheaper_first(
