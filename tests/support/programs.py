@@ -85,10 +85,10 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def eventually(condition, seconds=30):
+def eventually(condition, seconds=30, *, pause=0.01):
     """Returns the condition's first true value. The deadline is only there to end a test that has failed."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.01)
+        time.sleep(pause)
     return value

@@ -173,7 +173,7 @@ class Sidecar:
             change()
         else:
             self.write_config(change)
-        eventually(lambda: self.metric("sidegate_reloads_total", result=result) > before)
+        eventually(lambda: self.metric("sidegate_reloads_total", result=result) > before, pause=0.05)
 
     def finish(self):
         self.process.terminate()
@@ -220,12 +220,17 @@ class Sidecar:
         host, port = self.address.split(":")
         return socket.create_connection((host, int(port)), TIMEOUT)
 
-    def samples(self):
-        families = text_string_to_metric_families(self.admin("/metrics").body.decode())
+    def samples(self, beginning=""):
+        """Returns the samples whose names begin so. Parsing them all is dear for a test that polls."""
+        lines = self.admin("/metrics").body.decode().split("\n")
+        wanted = "\n".join(each for each in lines if each.startswith(beginning))
+        families = text_string_to_metric_families(wanted)
         return [sample for family in families for sample in family.samples]
 
     def metric(self, name, **labels):
-        return sum(s.value for s in self.samples() if s.name == name and labels.items() <= s.labels.items())
+        return sum(
+            s.value for s in self.samples(name) if s.name == name and labels.items() <= s.labels.items()
+        )
 
     def records(self, containing=""):
         return list(reader.records(self.audit_dir, containing))

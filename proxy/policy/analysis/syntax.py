@@ -52,6 +52,7 @@ class Program:
         with ThreadPoolExecutor(_PARSERS_AT_ONCE) as pool:
             trees = list(pool.map(_parsed, sources.values()))
         self._rules: dict[Names, list[Rule]] = defaultdict(list)
+        self._found: dict[Names, list[Rule]] = {}
         self._declared: set[tuple[Names, str]] = set()
         for file, tree in zip(sources, trees, strict=True):
             for rule in _rules_in(file, json.loads(tree)):
@@ -68,12 +69,14 @@ class Program:
 
     def rules_at(self, path: Names) -> list[Rule]:
         """Returns every definition that a reference with this constant start may evaluate."""
-        return [
-            rule
-            for own, rules in self._rules.items()
-            if own[: len(path)] == path[: len(own)]
-            for rule in rules
-        ]
+        if path not in self._found:
+            self._found[path] = [
+                rule
+                for own, rules in self._rules.items()
+                if own[: len(path)] == path[: len(own)]
+                for rule in rules
+            ]
+        return self._found[path]
 
 
 def constant_start(reference: list[Term]) -> Names:
