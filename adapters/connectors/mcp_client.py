@@ -39,7 +39,6 @@ _ENVELOPE = {
     messages.CAPABILITIES_KEY: {},
     "io.modelcontextprotocol/clientInfo": _CLIENT_INFO,
 }
-_POSTING = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
 _SESSION_ID = re.compile(r"[!-~]{1,4096}")
 _TRY_LATER = (429, 503)
 _USE_THE_PROXY = "Call it with an MCP client, through the proxied server."
@@ -155,7 +154,7 @@ class McpClient:
         notice = dump({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params})
 
         async def send() -> None:
-            await post("POST", _POSTING, notice)
+            await post("POST", messages.POST_HEADERS, notice)
 
         self._endings.start(send())
 
@@ -279,7 +278,7 @@ class McpClient:
             if version not in messages.WITH_HANDSHAKE:
                 raise Rejected("The MCP server speaks no revision of the protocol that Sidegate knows.")
             notice = dump({"jsonrpc": "2.0", "method": "notifications/initialized"})
-            response = await post("POST", _POSTING | session.headers(), notice)
+            response = await post("POST", messages.POST_HEADERS | session.headers(), notice)
             if response.status >= 300:
                 raise _failure(_RpcReply(response, {}))
         except BaseException:
@@ -296,7 +295,7 @@ class McpClient:
         schema: JsonObject | None = None,
         is_stopped: Callable[[], bool] = lambda: False,
     ) -> _RpcReply:
-        headers = _POSTING | (session.headers() if session else {})
+        headers = messages.POST_HEADERS | (session.headers() if session else {})
         if session and session.version == _MODERN:
             headers |= mirrors.for_request(method, params, schema)
             params = {**params, "_meta": _ENVELOPE}
@@ -317,7 +316,7 @@ async def list_in_session(post: Post, meta: JsonObject | None) -> list[JsonObjec
     `meta` is the `_meta` of one of that client's requests, if its revision has no handshake.
     """
     envelope = {"_meta": {key: meta[key] for key in _ENVELOPE if key in meta}} if meta else {}
-    headers = _POSTING | (mirrors.for_request("tools/list", {}, None) if meta else {})
+    headers = messages.POST_HEADERS | (mirrors.for_request("tools/list", {}, None) if meta else {})
 
     async def ask(params: JsonObject) -> _RpcReply:
         request_id = os.urandom(16).hex()  # It must not be one that the client has in flight.

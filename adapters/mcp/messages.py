@@ -20,6 +20,9 @@ ONLY_WITH_HANDSHAKE = frozenset({"resources/subscribe", "resources/unsubscribe",
 VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
 SERVER_INFO_KEY = "io.modelcontextprotocol/serverInfo"
 CAPABILITIES_KEY = "io.modelcontextprotocol/clientCapabilities"
+POST_HEADERS = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
+PING = b'{"jsonrpc":"2.0","id":"sidegate","method":"ping"}'
+"""A request that runs nothing, and so shows only whether a server lets its sender in."""
 TRACEPARENT = re.compile(r"[0-9a-f-]{55}")
 
 PARSE_ERROR = -32700

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from multidict import CIMultiDict
 
 from adapters.errors import Unreadable
+from adapters.mcp.messages import PING, POST_HEADERS
 from proxy.core.caller import Caller
 from proxy.core.outcome import Progress
 from proxy.core.upstream import Upstream
@@ -26,8 +27,6 @@ from proxy.upstream.client import UpstreamError
 if TYPE_CHECKING:
     from proxy.upstream.auth.oauth.token import Token
 
-_PING = b'{"jsonrpc":"2.0","id":"sidegate","method":"ping"}'
-_PING_HEADERS = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
 _PING_TIMEOUT = 5.0
 _MAX_PING_RESPONSE = 64 * 1024
 
@@ -57,7 +56,7 @@ class Rejections:
         brief = upstream.settings.timeouts.model_copy(
             update=dict.fromkeys(("first_byte", "idle"), _PING_TIMEOUT)
         )
-        ping = "POST", upstream.handle.endpoint or "/", CIMultiDict(_PING_HEADERS), _PING, _MAX_PING_RESPONSE
+        ping = "POST", upstream.handle.endpoint or "/", CIMultiDict(POST_HEADERS), PING, _MAX_PING_RESPONSE
         with suppress(UpstreamError, Unreadable):
             response = await upstream.handle.fetch(partial(_with_token, sent), brief, *ping)
             return response.status == HTTPStatus.UNAUTHORIZED

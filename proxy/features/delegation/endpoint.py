@@ -20,7 +20,7 @@ from proxy.features.delegation.state import Issued
 from proxy.features.delegation.user_tokens import UserTokens
 from proxy.forwarding.attempts import respond_locally
 from proxy.forwarding.responses import json_response
-from proxy.identity import key_terms
+from proxy.identity import body_members, key_terms
 from proxy.identity.delegation import MAX_DEPTH, Inheritance
 from proxy.identity.issued_key import IssuedKey
 from proxy.ingress.bodies import json_object_in
@@ -29,7 +29,7 @@ from proxy.ingress.tool_api import local_request
 DEFAULT_LIFE, LONGEST_LIFE = 900.0, 3600.0
 MAX_BODY_BYTES = 16 * 1024
 _LONGEST_TRACEPARENT = 128
-_MEMBERS = ("agent", *key_terms.GRANTS, "budget", *key_terms.EXPIRY)
+_MEMBERS = ("agent", *key_terms.GRANTS, "budget", *body_members.EXPIRY)
 
 
 @dataclass(slots=True)
@@ -45,8 +45,8 @@ def read(flow: Flow, body: bytes) -> Request:
     if len(body) > MAX_BODY_BYTES:
         raise TooLarge(f"the body of a delegation is over {MAX_BODY_BYTES} bytes")
     given = json_object_in(body)
-    key_terms.require_known(given, _MEMBERS)
-    if (agent := key_terms.text_in(given, "agent")) is None:
+    body_members.require_known(given, _MEMBERS)
+    if (agent := body_members.text_in(given, "agent")) is None:
         raise Malformed('name the agent to delegate to, as in {"agent": "research"}')
     flow.state[_Asked] = _Asked(agent, given)
     request = local_request(flow, body)
@@ -101,7 +101,7 @@ def _require_possible(context: BuildContext, flow: Flow, agent: str) -> None:
 def _expiry_of(flow: Flow, given: JsonObject) -> float:
     """Returns the earliest of the requested expiry, the longest life and the end of the user's JWT."""
     now, user = time.time(), flow.caller.user
-    expires_at = min(key_terms.expiry_in(given, now) or now + DEFAULT_LIFE, now + LONGEST_LIFE)
+    expires_at = min(body_members.expiry_in(given, now) or now + DEFAULT_LIFE, now + LONGEST_LIFE)
     if user.verified and (expires_at := min(expires_at, float(user.claims["exp"]))) <= now:
         raise ProxyError("UNAUTHENTICATED", "The user's token has expired, so it cannot be delegated.")
     return expires_at

@@ -12,7 +12,6 @@ from yarl import URL
 from adapters import json_text
 from adapters.json_text import JsonObject
 from proxy.upstream.auth.oauth import discovery
-from proxy.upstream.auth.oauth.challenges import scopes_in
 from proxy.upstream.auth.oauth.discovery import AuthorizationServer, DiscoveryError
 from proxy.upstream.auth.oauth.endpoint import OAuthError
 from proxy.upstream.client import Client
@@ -81,19 +80,11 @@ class Discovery:
 
     async def _find(self, named_url: str | None) -> Discovered | None:
         async with asyncio.timeout(_TIMEOUT):
-            document, challenge = await discovery.resource_metadata(self._client, self._url, named_url)
-        if (
-            document is None
-        ):  # MCP's revision of March 2025 has the authorization server at the server's origin.
-            found = Discovered(str(self._url), [str(self._url.origin())], {})
-        else:
-            issuers = document.get("authorization_servers")
-            named = [each for each in issuers if isinstance(each, str)] if isinstance(issuers, list) else []
-            found = Discovered(document["resource"], named, document)
-        if not found.issuers:
+            said = await discovery.protected_resource(self._client, self._url, named_url)
+        if not said.issuers:
             return None
-        if scopes := scopes_in(challenge.get("scope")):
-            found = found._replace(document={"scopes_supported": scopes} | found.document)
+        scopes = {"scopes_supported": said.challenged_scopes} if said.challenged_scopes else {}
+        found = Discovered(said.resource, said.issuers, scopes | said.metadata)
         # Else a server could have the relay fetch a token for another server, and be sent that token.
         if not discovery.covers(found.resource, self._url):
             return found._replace(obstacle=f"its metadata is that of {json_text.quote(found.resource)}")
@@ -103,7 +94,7 @@ class Discovery:
         except _FAILURES as error:
             if self.known and self.known.server and self.known.issuers == found.issuers:
                 raise  # Clients have registered through the relay, and it must not vanish for an outage.
-            return found._replace(obstacle=_why(error)) if document else None
+            return found._replace(obstacle=_why(error)) if said.metadata else None
         return found._replace(server=server)
 
 

@@ -1,8 +1,4 @@
-"""Takes a browser from a link, through the authorization server, to a connection.
-
-Every step is in the store, so any sidecar of a fleet can serve the next one. A step opens only for the
-browser that took the step before, which a cookie shows.
-"""
+"""Takes a browser from a link, through the authorization server, to a connection."""
 
 import hmac
 import logging
@@ -10,7 +6,7 @@ import re
 import secrets
 import time
 from dataclasses import replace
-from typing import NamedTuple, Self
+from functools import partial
 from urllib.parse import parse_qsl
 
 from aiohttp import web
@@ -19,7 +15,6 @@ from authlib.oauth2.rfc7636 import create_s256_code_challenge
 from cachetools import TTLCache
 from yarl import URL
 
-from adapters import json_text
 from adapters.errors import Unreadable
 from adapters.json_text import JsonObject
 from proxy.core.caller import Caller
@@ -27,8 +22,10 @@ from proxy.core.context import BuildContext
 from proxy.core.flow import Flow
 from proxy.errors import ProxyError
 from proxy.features.connections.browser import pages
+from proxy.features.connections.browser.cookie import Cookie, form_token
 from proxy.features.connections.browser.pages import PageError
 from proxy.features.connections.browser.sign_in import SignIn
+from proxy.features.connections.browser.steps import Step, Steps
 from proxy.features.connections.connections import Connections
 from proxy.features.connections.links import Link, Links, digest_of
 from proxy.features.connections.proofs import base_url, proof_for
@@ -38,7 +35,6 @@ from proxy.http import downstream
 from proxy.http.pages import redirect
 from proxy.identity.caller import ClientContext, User
 from proxy.storage.ids import new_id
-from proxy.storage.ttl_store import Item, TtlStore
 from proxy.upstream.auth.oauth import discovery
 from proxy.upstream.auth.oauth.challenges import scopes_in
 from proxy.upstream.auth.oauth.discovery import AuthorizationServer, DiscoveryError
@@ -50,32 +46,8 @@ log = logging.getLogger(__name__)
 
 _DISCOVERED_FOR = 300.0
 _MAX_FORM = 1024
-_STEP = "authorization"
-_COOKIE_VALUE = re.compile(r"[\w-]{43}", re.ASCII)
 _ERROR_CODE = re.compile(r"[a-z_]{3,40}")
 _TELL_AN_OPERATOR = "Try again later, and tell the application's operator if it lasts."
-
-
-class _Step(NamedTuple):
-    """A browser's visit to an authorization server, as it is stored under its `state`."""
-
-    link: Link
-    path: str
-    """The path to which the browser must come back. Each server has its own, against a mix-up of servers."""
-    verifier: str
-    issuer: str | None
-    needs_iss: bool
-    consent: JsonObject | None
-    """The consent that is asked for, or None if the visit is a sign-in."""
-    is_signed_in: bool
-
-    def packed(self) -> bytes:
-        return json_text.dump_plain([self.link.packed().decode(), *self[1:]])
-
-    @classmethod
-    def unpack(cls, packed: bytes) -> Self:
-        link, *rest = json_text.parse(packed)
-        return cls(Link.unpack(link.encode()), *rest)
 
 
 class BrowserRoutes:
@@ -84,7 +56,7 @@ class BrowserRoutes:
     def __init__(self, context: BuildContext, links: Links, connections: Connections) -> None:
         self._context, self._config, self._http = context, context.config, context.host.client
         self._links, self._connections = links, connections
-        self._store = context.storage.get(TtlStore)
+        self._steps, self._cookie = Steps(context), Cookie(partial(self._url_of, ""))
         sign_in = self._config.connections.sign_in
         self._sign_in = SignIn(self._config, sign_in, self._http) if sign_in else None
         self._servers: TTLCache[str, AuthorizationServer] = TTLCache(
@@ -132,22 +104,17 @@ class BrowserRoutes:
 
     async def _show(self, request: web.BaseRequest, secret: str) -> web.Response:
         link, _ = self._current(await self._links.get(secret))
-        browser = self._cookie_in(request) or secrets.token_urlsafe(32)
-        response = pages.invitation(link.owner.upstream, self._facts(link), _form_token(browser))
-        is_secure = self._cookie_name.startswith("__Host-")
-        path = "/" if is_secure else URL(self._url_of("")).path  # On loopback, every port shares cookies.
-        response.set_cookie(
-            self._cookie_name, browser, path=path, httponly=True, samesite="Lax", secure=is_secure
-        )
+        browser = self._cookie.value_in(request) or secrets.token_urlsafe(32)
+        response = pages.invitation(link.owner.upstream, self._facts(link), form_token(browser))
+        self._cookie.set_on(response, browser)
         return response
 
     async def _begin(self, request: web.BaseRequest, secret: str) -> web.Response:
         link, auth = self._current(await self._links.get(secret))
         form = dict(parse_qsl((await downstream.read_body(request, _MAX_FORM)).decode(errors="replace")))
-        browser = self._cookie_in(request)
+        browser = self._cookie.value_in(request)
         if not (
-            browser
-            and hmac.compare_digest(form.get("form_token", "").encode(), _form_token(browser).encode())
+            browser and hmac.compare_digest(form.get("form_token", "").encode(), form_token(browser).encode())
         ):
             raise PageError(403, "This page needs cookies", "", "Allow them, and open the link again.")
         await self._links.count_try(secret, link.owner)
@@ -175,21 +142,12 @@ class BrowserRoutes:
         facts = {"Service": f"{upstream} ({URL(self._config.upstreams[upstream].url).raw_host})"}
         return facts | {"Agent": agent, "User": user} | ({"Tenant": tenant} if tenant else {})
 
-    @property
-    def _cookie_name(self) -> str:
-        # With this prefix, a browser lets no other host of the domain set the cookie.
-        return "__Host-sidegate" if base_url(self._context).startswith("https:") else "sidegate"
-
-    def _cookie_in(self, request: web.BaseRequest) -> str | None:
-        value = request.cookies.get(self._cookie_name, "")
-        return value if _COOKIE_VALUE.fullmatch(value) else None
-
     # The way to an authorization server
 
     async def _to_the_issuer(self, link: Link, browser: str, secret: str) -> str:
         assert self._sign_in is not None
         server, settings = await self._sign_in.server(), self._sign_in.settings
-        step = _new_step(link, "sign-in", server, None, is_signed_in=False)
+        step = Step.begin(link, "sign-in", server, None, is_signed_in=False)
         asked = {"scope": " ".join(scopes_in("openid", settings.scope)), "nonce": digest_of(step.verifier)}
         return await self._leave(step, server, settings.client_id, asked, browser, secret)
 
@@ -223,12 +181,12 @@ class BrowserRoutes:
         # OpenID Connect ignores `offline_access` without this prompt.
         asked: dict[str, str | None] = {"prompt": "consent"} if "offline_access" in scopes else {}
         asked |= {**auth.authorization_parameters, "scope": consent.scope, "resource": server.resource}
-        step = _new_step(link, path, server, consent.as_notes(), is_signed_in=secret is None)
+        step = Step.begin(link, path, server, consent.as_notes(), is_signed_in=secret is None)
         return await self._leave(step, server, client.id, asked, browser, secret)
 
     async def _leave(
         self,
-        step: _Step,
+        step: Step,
         server: AuthorizationServer,
         client_id: str,
         asked: JsonObject,
@@ -238,9 +196,7 @@ class BrowserRoutes:
         """Uses the link up, stores the step and returns its URL. An earlier failure leaves it whole."""
         if secret is not None and not await self._links.use(secret):
             self._current(None)
-        state, expiry = secrets.token_urlsafe(32), time.time() + self._config.connections.link_lifetime
-        stored = Item(f"{digest_of(browser)} ".encode() + step.packed(), expiry, step.link.owner.agent)
-        await self._store.put(_STEP, digest_of(state), "", stored)
+        state = await self._steps.keep(step, browser)
         pkce = {"code_challenge": create_s256_code_challenge(step.verifier), "code_challenge_method": "S256"}
         return prepare_grant_uri(
             server.authorization_url, client_id, "code", self._url_of(step.path), state=state, **asked | pkce
@@ -249,7 +205,8 @@ class BrowserRoutes:
     # The way back
 
     async def _come_back(self, request: web.BaseRequest) -> web.Response:
-        query, step = request.query, await self._take_step(request)
+        query, browser = request.query, self._cookie.value_in(request) or ""
+        step = await self._steps.take(query.get("state", ""), browser)
         link, auth = self._current(step.link)
         await self._check_response(step, request)
         grant = {
@@ -261,22 +218,11 @@ class BrowserRoutes:
             if step.consent:
                 return await self._finish(step, Consent.from_notes(step.consent), auth, grant)
             await self._require_same_user(step, grant)
-            browser = self._cookie_in(request) or ""
             return redirect(await self._to_the_service(link, auth, browser, None))
         except (DiscoveryError, OAuthError) as error:
             raise await self._failure(link, error) from None
 
-    async def _take_step(self, request: web.BaseRequest) -> _Step:
-        """Returns the step of this browser. Another browser spends it too, since its URL has a code now."""
-        name = digest_of(request.query.get("state", ""))
-        # Anybody may ask, so only a known state makes the store write.
-        item = await self._store.get(_STEP, name, "") and await self._store.take(_STEP, name, "")
-        browser, _, packed = item.value.partition(b" ") if item else (b"", b"", b"")
-        if not hmac.compare_digest(browser, digest_of(self._cookie_in(request) or "").encode()):
-            raise PageError(400, "This sign-in has expired, or began in another browser", "")
-        return _Step.unpack(packed)
-
-    async def _check_response(self, step: _Step, request: web.BaseRequest) -> None:
+    async def _check_response(self, step: Step, request: web.BaseRequest) -> None:
         """Refuses a response that is another server's (RFC 9207), or that has no code."""
         query, issuer = request.query, request.query.get("iss")
         is_foreign = (step.issuer and issuer != step.issuer) if issuer is not None else step.needs_iss
@@ -290,7 +236,7 @@ class BrowserRoutes:
             said = error if error and _ERROR_CODE.fullmatch(error) else "without a code"
             raise await self._failure(step.link, OAuthError(f"answered {said}"))
 
-    async def _require_same_user(self, step: _Step, grant: dict[str, str]) -> None:
+    async def _require_same_user(self, step: Step, grant: dict[str, str]) -> None:
         link, nonce = step.link, digest_of(step.verifier)
         if self._sign_in is None or link.signs_in_as is None:
             self._current(None)
@@ -300,7 +246,7 @@ class BrowserRoutes:
             )
 
     async def _finish(
-        self, step: _Step, consent: Consent, auth: UserAuth, grant: dict[str, str]
+        self, step: Step, consent: Consent, auth: UserAuth, grant: dict[str, str]
     ) -> web.Response:
         endpoint = consent.endpoint(self._http, auth)
         token = await endpoint.request("authorization_code", resource=consent.resource, **grant)
@@ -333,15 +279,3 @@ class BrowserRoutes:
         await self._links.note_failure(link.owner)
         text = "The sign-in cannot be completed. Sidegate's log says why."
         return PageError(502, f"{name} cannot be connected", text, _TELL_AN_OPERATOR)
-
-
-def _new_step(
-    link: Link, path: str, server: AuthorizationServer, consent: JsonObject | None, *, is_signed_in: bool
-) -> _Step:
-    needs_iss = server.metadata.get("authorization_response_iss_parameter_supported") is True
-    return _Step(link, path, secrets.token_urlsafe(48), server.issuer, needs_iss, consent, is_signed_in)
-
-
-def _form_token(browser: str) -> str:
-    """Returns what the link's form sends back. Another site can neither read nor compute it."""
-    return digest_of(f"form {browser}")

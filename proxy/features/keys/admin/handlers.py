@@ -16,11 +16,11 @@ from proxy.errors import ProxyError
 from proxy.features.keys.admin.views import STATES, Found, described, state_of, terms_of
 from proxy.features.keys.feature import KeysFeature
 from proxy.features.keys.store.base import PAGE
-from proxy.identity import key_terms
+from proxy.identity import body_members, key_terms
 from proxy.identity.issued_key import IssuedKey
 from proxy.storage.encryption.cipher import KeyUnavailable
 
-_MEMBERS = ("agent", "name", "user", "tenant", *key_terms.EXPIRY, "budget", *key_terms.GRANTS)
+_MEMBERS = ("agent", "name", "user", "tenant", *body_members.EXPIRY, "budget", *key_terms.GRANTS)
 _FILTERS = ("agent", "user", "tenant")
 _NO_SUCH_KEY = "No issued key has this id."
 
@@ -39,12 +39,12 @@ async def create(process: Process, access: Access, request: web.BaseRequest) -> 
 
 def _terms(generation: GenerationView, access: Access, given: JsonObject) -> IssuedKey:
     config = generation.config
-    key_terms.require_known(given, _MEMBERS)
-    agent, user = key_terms.text_in(given, "agent"), key_terms.text_in(given, "user")
+    body_members.require_known(given, _MEMBERS)
+    agent, user = body_members.text_in(given, "agent"), body_members.text_in(given, "user")
     if agent is None or agent not in config.agents:
         raise Malformed(f"`agent` is one of {', '.join(config.agents)}")
     listed = config.users.get(user or "")
-    tenant = key_terms.text_in(given, "tenant") or (listed.tenant if listed else None)
+    tenant = body_members.text_in(given, "tenant") or (listed.tenant if listed else None)
     if listed and listed.tenant and listed.tenant != tenant:
         raise Malformed(f"`users` puts this user in the tenant {json_text.quote(listed.tenant)}")
     budget = given.get("budget")
@@ -53,10 +53,10 @@ def _terms(generation: GenerationView, access: Access, given: JsonObject) -> Iss
         agent,
         grants=key_terms.grants_in(given, config, agent, generation.plan.listings.by_server),
         budget=None if budget is None else generation.plan.accounts.checked_budget(budget),
-        expires_at=key_terms.expiry_in(given, time.time()),
+        expires_at=body_members.expiry_in(given, time.time()),
         user=user,
         tenant=tenant,
-        name=key_terms.text_in(given, "name"),
+        name=body_members.text_in(given, "name"),
         created_by=access.operator.name,
     )
 

@@ -15,7 +15,7 @@ from proxy.features.suspensions.admin.names import NameCheck
 from proxy.features.suspensions.feature import SuspensionFeature
 from proxy.features.suspensions.store.base import Contents, Replica
 from proxy.features.suspensions.suspension import Suspension, Target
-from proxy.identity import key_terms
+from proxy.identity import body_members
 from proxy.storage.ids import new_id
 
 MAX_REASON_LENGTH = 500
@@ -32,13 +32,13 @@ _NOT_SHARED = (
 async def suspend(process: Process, access: Access, request: web.BaseRequest) -> web.Response:
     """Puts a suspension in force here at once, and then stores it, so that no outage can delay it."""
     body = await api.body_of(request)
-    key_terms.require_known(body, (*Target._fields, "reason", *key_terms.EXPIRY, "force"))
+    body_members.require_known(body, (*Target._fields, "reason", *body_members.EXPIRY, "force"))
     generation = process.generation
     feature = generation.feature(SuspensionFeature)
     suspensions, now = feature.suspensions, feature.suspensions.clock()
     names = NameCheck(generation, is_forced=_is_forced(body))
     target = names.checked(_target_in(body, access))
-    expires_at = key_terms.expiry_in(body, now)
+    expires_at = body_members.expiry_in(body, now)
     reason = generation.audit.scrubber.without_secrets(_reason_in(body).encode()).decode()
     new = Suspension(new_id("sus"), target, reason, access.operator.name, now, expires_at)
     _require_room(suspensions.in_force(), target, access)
@@ -103,7 +103,7 @@ async def _sync(feature: SuspensionFeature) -> bool:
 
 
 def _target_in(body: JsonObject, access: Access) -> Target:
-    target = Target(*(key_terms.text_in(body, each) for each in Target._fields))
+    target = Target(*(body_members.text_in(body, each) for each in Target._fields))
     if not target.given:
         raise Malformed("name an `agent`, a `user`, a `session`, a `tool`, a `model` or a `tenant`")
     if target.tenant is None:

@@ -13,6 +13,7 @@ from yarl import URL
 
 from adapters import json_text
 from adapters.json_text import JsonObject
+from adapters.mcp.messages import PING, POST_HEADERS
 from proxy.config.schema import Upstream
 from proxy.upstream.auth.oauth.challenges import bearer_parameters, scopes_in
 from proxy.upstream.auth.oauth.endpoint import Response, fetch
@@ -21,8 +22,6 @@ from proxy.upstream.client import Client
 
 _MAX_REDIRECTS = 3
 _MAX_URL = 2048
-_PING = b'{"jsonrpc":"2.0","id":1,"method":"ping"}'
-_POSTING = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
 _OF_RESOURCES = "/.well-known/oauth-protected-resource"
 _OF_OAUTH, _OF_OPENID = "/.well-known/oauth-authorization-server", "/.well-known/openid-configuration"
 _NAME_THE_URLS = "Set `auth.authorization_url` and `auth.token_url`."
@@ -50,6 +49,16 @@ class AuthorizationServer(NamedTuple):
         return _texts(self.metadata.get(f"{what}_supported"))
 
 
+class ProtectedResource(NamedTuple):
+    """What an MCP server says of its sign-in. None of it has been checked."""
+
+    resource: str
+    issuers: list[str]
+    challenged_scopes: list[str]
+    metadata: JsonObject
+    """The server's protected-resource metadata, which is empty if it has none."""
+
+
 async def server_of(client: Client, upstream: Upstream, auth: UserAuth) -> AuthorizationServer:
     """Returns the upstream's authorization server. It raises DiscoveryError or OAuthError."""
     is_mcp = upstream.kind == "mcp"
@@ -59,7 +68,7 @@ async def server_of(client: Client, upstream: Upstream, auth: UserAuth) -> Autho
     else:
         issuer = auth.issuer
         if is_mcp:
-            named, resource, scopes = await _protected_resource(client, URL(upstream.url), auth)
+            named, resource, scopes = await _checked_resource(client, URL(upstream.url), auth)
             issuer = issuer or named
         assert issuer is not None
         server = await server_at(client, issuer, [upstream.url, auth.issuer or upstream.url])
@@ -100,29 +109,29 @@ async def server_at(client: Client, issuer: str, configured: Iterable[str]) -> A
     )
 
 
-async def resource_metadata(
-    client: Client, url: URL, named_before: str | None = None
-) -> tuple[JsonObject | None, dict[str, str]]:
-    """Returns an MCP server's metadata, unchecked, and the parameters of its challenge.
+async def protected_resource(client: Client, url: URL, named_before: str | None = None) -> ProtectedResource:
+    """Returns what an MCP server's challenge and metadata say.
 
     `named_before` is the metadata's URL from an earlier challenge, for a server that lets a ping pass.
     """
-    refusal = await _request(client, "POST", url, _POSTING, _PING)
+    refusal = await _request(client, "POST", url, POST_HEADERS, PING)
     challenge = bearer_parameters(", ".join(refusal.headers.getall("WWW-Authenticate", ())))
     paths = dict.fromkeys([_OF_RESOURCES + url.raw_path.rstrip("/"), _OF_RESOURCES])
     places = [url.with_path(each, encoded=True) for each in paths]
     with suppress(ValueError):  # A server behind a proxy may name its inner address, which is passed over.
         if _same_origin(named := URL(challenge.get("resource_metadata") or named_before or ""), url):
             places.insert(0, named.with_user(None))
-    return await _first_document(client, places, "resource"), challenge
-
-
-async def _protected_resource(client: Client, url: URL, auth: UserAuth) -> tuple[str, str, list[str]]:
-    """Returns an MCP server's issuer, its resource indicator and its scopes."""
-    metadata, challenge = await resource_metadata(client, url)
+    metadata, scopes = await _first_document(client, places, "resource"), scopes_in(challenge.get("scope"))
     if metadata is None:  # MCP's revision of March 2025 has the authorization server at the server's origin.
-        return str(url.origin()), str(url), scopes_in(challenge.get("scope"))
-    resource, issuers = metadata["resource"], _texts(metadata.get("authorization_servers"))
+        return ProtectedResource(str(url), [str(url.origin())], scopes, {})
+    return ProtectedResource(
+        metadata["resource"], _texts(metadata.get("authorization_servers")), scopes, metadata
+    )
+
+
+async def _checked_resource(client: Client, url: URL, auth: UserAuth) -> tuple[str, str, list[str]]:
+    """Returns an MCP server's issuer, its resource indicator and its scopes."""
+    resource, issuers, scopes, metadata = await protected_resource(client, url)
     # Else a server could have its users consent to a token for another server, and be sent that token.
     if auth.resource is None and not covers(resource, url):
         raise DiscoveryError(
@@ -131,7 +140,7 @@ async def _protected_resource(client: Client, url: URL, auth: UserAuth) -> tuple
         )
     if not (issuers or auth.issuer):
         raise DiscoveryError("Its metadata names no authorization server. Set `auth.issuer`.")
-    scopes = scopes_in(challenge.get("scope")) or scopes_in(*_texts(metadata.get("scopes_supported")))
+    scopes = scopes or scopes_in(*_texts(metadata.get("scopes_supported")))
     return auth.issuer or issuers[0], resource, scopes
 
 

@@ -10,7 +10,7 @@ from proxy.core.caller import UNIDENTIFIED
 from proxy.core.key_masking import masked_chunks
 from proxy.core.route import Route
 from proxy.errors import ProxyError
-from proxy.identity import key_terms, key_text
+from proxy.identity import body_members, key_terms, key_text
 from proxy.identity.agents import Agents, digest_of
 from proxy.identity.caller import ClientContext
 from proxy.identity.issued_key import IssuedKey
@@ -92,7 +92,7 @@ def test_a_delegated_key_lasts_while_the_configuration_supports_its_root(plain, 
     ],
 )
 def test_an_expiry_is_read_as_people_write_it(given, expected):
-    assert key_terms.expiry_in(given, now=100) == expected
+    assert body_members.expiry_in(given, now=100) == expected
 
 
 @pytest.mark.parametrize(
@@ -105,7 +105,7 @@ def test_an_expiry_is_read_as_people_write_it(given, expected):
 )
 def test_an_expiry_that_is_unclear_or_past_is_an_error(given):
     with pytest.raises(Malformed):
-        key_terms.expiry_in(given, now=100)
+        body_members.expiry_in(given, now=100)
 
 
 @pytest.mark.parametrize(
