@@ -67,6 +67,7 @@ def test_what_it_installs_serves_and_writes_only_where_it_may(upstream, tmp_path
                 (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, source / target)
         elif verb == "RUN":
             env = os.environ | NO_BYTECODE | {"PATH": f"{Path(sys.executable).resolve().parent}:{os.defpath}"}
+            del env["PYTHONDONTWRITEBYTECODE"]  # Each step would compile pip again.
             subprocess.run(
                 local(rest), shell=True, cwd=source, env=env, check=True, stdout=subprocess.DEVNULL
             )

@@ -72,6 +72,7 @@ def _run(args, cwd, env, streams):
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
+    tempfile.tempdir = None  # The command finds it from its own TMPDIR.
     for number, path in enumerate(streams):
         os.dup2(os.open(path, os.O_RDWR), number)
     sys.argv = args
