@@ -16,6 +16,7 @@ from tests.support.sockets.provider import accept_sockets
 from tests.support.upstream import TIMEOUT
 
 _LIVE = "/gemini/ws/google.ai.generativelanguage.v1beta.GenerativeService.BidiGenerateContent"
+_NO_SETUP = "a session must begin with its 'setup'"
 _ENDING = re.compile(rb'response.completed|response.done|turnComplete|toolCall|"type": ?"error"')
 
 
@@ -40,7 +41,11 @@ def _converse(pair, target, *messages):
     except ConnectionClosed as closed:
         heard.append(str(closed).encode())
     session = pair.sidecar.record(socket.response)["request_id"]
-    ids = [each["request_id"] for each in pair.sidecar.records(session) if each.get("made_for")]
+    turns = [each for each in pair.sidecar.records(session) if each.get("made_for")]
+    # A message that was sent behind a refused setup may be read before the socket closes, and is refused too.
+    if any(each.get("code") for each in turns if _NO_SETUP not in each.get("message", "")):
+        turns = [each for each in turns if _NO_SETUP not in each.get("message", "")]
+    ids = [each["request_id"] for each in turns]
     return SimpleNamespace(headers={"X-Sidegate-Request-Id": [session, *ids][-1]}, body=b"\n".join(heard))
 
 
