@@ -197,13 +197,12 @@ class Executions:
         self, flow: Flow, request: ToolRequest, permit: Permit[ToolRequest] | None, entry: Entry
     ) -> web.StreamResponse | None:
         """Claims the entry and sends its call. It returns None if another request has claimed it."""
-        is_approved = entry.kind == "call"
-        if not await (self._claim_approved(flow, entry) if is_approved else self._ledger.claim(entry.id)):
+        if not await self._claim(flow, entry):
             return None
         note_entry(flow, entry)
         flow.state[ApprovalState].is_claimed, error, reopened = True, None, None
         try:
-            if permit is None or is_approved:
+            if permit is None or entry.kind == "call":
                 permit = await authorize_approved(flow, request, Snapshot.unpack(entry.snapshot))
                 tool, decision = permit.request.tool, permit.evaluation.decision
                 if reopened := await to_ask_again(flow, self._approvals.signatures, entry, tool, decision):
@@ -226,8 +225,8 @@ class Executions:
                 if not reopened:
                     await self._store_ending(flow, entry, error)
 
-    async def _claim_approved(self, flow: Flow, entry: Entry) -> bool:
-        """Claims an approved call. If the request is stopped meanwhile, the call ends as refused.
+    async def _claim(self, flow: Flow, entry: Entry) -> bool:
+        """Claims an entry. If the request is stopped meanwhile, an approved call ends and a key is freed.
 
         A claim that nobody follows up would lapse, and report an unknown outcome for a call never sent.
         """
