@@ -140,6 +140,12 @@ def enforce(flow: Flow, evaluation: Evaluation) -> None:
         observe.note_waived(flow, evaluation, "refuse")
 
 
+def enforce_in_any_mode(flow: Flow, evaluation: Evaluation) -> None:
+    """Refuses the request if policy denied it and only observe mode let it go on."""
+    if (waived := evaluation.waived) and not waived.allow:
+        enforce(flow, evaluation._replace(decision=waived, waived=None))
+
+
 async def with_flag_sources(
     flow: Flow, engine: Engine, subject: JsonObject, action: Action, denial: Decision
 ) -> Decision:

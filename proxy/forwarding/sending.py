@@ -63,10 +63,10 @@ async def send_once(flow: Flow, attempt: Attempt, outgoing: Outgoing) -> Exchang
     headers = given.copy()
     if attempt.extra_headers:
         headers.update(attempt.extra_headers)
-    whole_body = body if isinstance(body, bytes) else b""
-    request = OutgoingRequest(method, upstream.handle.destination.host, target, headers, whole_body)
     if upstream.credentials.tokens:
         return await _send_with_token(flow, attempt, outgoing._replace(headers=headers))
+    whole_body = body if isinstance(body, bytes) else b""
+    request = OutgoingRequest(method, upstream.handle.destination.host, target, headers, whole_body)
     # Credentials come before the connection, so that a failure to get them counts as not sent.
     await upstream.credentials.apply(request, flow.caller, callers_keys)
     if interceptor := flow.plan.interceptor:

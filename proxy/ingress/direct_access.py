@@ -7,7 +7,7 @@ from typing import Any
 from aiohttp import web
 
 from adapters.formats.direct_access import Call, DirectAccessFormat
-from proxy.authorization.evaluate import enforce
+from proxy.authorization.evaluate import enforce_in_any_mode
 from proxy.core.flow import Flow
 from proxy.core.permit import Permit
 from proxy.core.request import ModelRequest, PassthroughRequest, Request
@@ -47,8 +47,8 @@ class DirectAccessIngress(ModelIngress):
         is_guarded = upstream.settings.barred or any(
             map(flow.plan.redactor.guards_prompts, flow.caller.agents)
         )
-        if is_guarded and (waived := permit.evaluation.waived) and not waived.allow:
-            enforce(flow, permit.evaluation._replace(decision=waived, waived=None))
+        if is_guarded:
+            enforce_in_any_mode(flow, permit.evaluation)
         if isinstance(permit.request, ModelRequest):
             return await super().execute(flow, permit)
         wire, target = flow.route.api[0], flow.route.target

@@ -9,7 +9,7 @@ from aiohttp import web
 from adapters.errors import Malformed, TooLarge
 from adapters.json_text import JsonObject
 from proxy.audit import times
-from proxy.authorization.evaluate import enforce
+from proxy.authorization.evaluate import enforce_in_any_mode
 from proxy.core.attempt import Attempt
 from proxy.core.context import BuildContext
 from proxy.core.flow import Flow
@@ -58,8 +58,7 @@ def read(flow: Flow, body: bytes) -> Request:
 
 async def serve(context: BuildContext, flow: Flow, permit: Permit[Request]) -> web.StreamResponse:
     """Issues the key. A denial holds in observe mode too, since the key would outlast the request."""
-    if (waived := permit.evaluation.waived) and not waived.allow:
-        enforce(flow, permit.evaluation._replace(decision=waived, waived=None))
+    enforce_in_any_mode(flow, permit.evaluation)
     return await respond_locally(flow, permit, partial(_issue, context, flow))
 
 
